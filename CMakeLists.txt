@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.22)
+project(Pumice VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PUMICE_TESTS "Build the tests" ON)
+option(PUMICE_WERROR "Treat warnings as errors" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+# Designated initializers may leave fields at their defaults.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+                    $<$<BOOL:${PUMICE_WERROR}>:-Werror>)
+
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+
+# Adds the sources that lie directly in each of the folders.
+function(pumice_sources target)
+  foreach(folder ${ARGN})
+    file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+    target_sources(${target} PRIVATE ${sources})
+  endforeach()
+endfunction()
+
+# The runtime loads and runs engines. It needs no protobuf, NVRTC or passes.
+add_library(pumice_runtime SHARED)
+pumice_sources(pumice_runtime src/base src/ir src/engine src/runtime)
+target_include_directories(pumice_runtime PUBLIC include src)
+target_link_libraries(pumice_runtime PUBLIC fmt::fmt Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(pumice_compiler SHARED)
+pumice_sources(pumice_compiler src/passes src/reference src/plan)
+target_link_libraries(pumice_compiler PUBLIC pumice_runtime)
+
+foreach(part engine onnx cpu cuda cli)
+  include(cmake/${part}.cmake OPTIONAL)
+endforeach()
+if(PUMICE_TESTS)
+  include(cmake/tests.cmake OPTIONAL)
+endif()

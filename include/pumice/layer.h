@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pumice/options.h"
+
+namespace pumice {
+
+/// Something that the compiler did, or declined to do, and why.
+struct Decision {
+  std::string rule;  ///< A stable id, such as "pad-into-conv".
+  bool applied = false;
+  std::string why;         ///< The facts, with their numbers and the model's own names.
+  std::string fix;         ///< What the user can change, if anything.
+  double cost_ms = 0;      ///< What declining costs, where the time is known.
+  double extra_bytes = 0;  ///< What declining adds to memory traffic, where only that is known.
+};
+
+struct LayerSparsity {
+  bool pattern = false;    ///< The weights are 2:4.
+  bool permitted = false;  ///< The device has a sparse kernel for this layer.
+  bool used = false;
+};
+
+/// One step of an engine: a kernel on a GPU, a primitive or a loop on a CPU.
+struct Layer {
+  std::string name;
+  std::vector<std::string> nodes;  ///< The ONNX nodes that it stands for.
+  std::string operation;           ///< "Conv", "Pointwise", ...
+  Device device = Device::Cpu;
+  std::string precision;  ///< Of its arithmetic: "fp32", "tf32", "fp16", "int8", "int64", ...
+  std::string kernel;
+  double time_ms = 0;
+  bool time_measured = false;             ///< Otherwise it is estimated.
+  double operations = 0;                  ///< Useful ones at the optimum shapes; a multiply-add is two.
+  double padded_operations = 0;           ///< Those that the kernel does, with the padding of its tiles.
+  double bytes = 0;                       ///< Each input read once and each output written once.
+  std::optional<LayerSparsity> sparsity;  ///< For a layer with weights.
+  std::vector<Decision> decisions;
+};
+
+}  // namespace pumice

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "pumice/tensor.h"
+
+namespace pumice {
+
+// Engines store these enumerations by number: add to their ends.
+enum class Device : std::uint8_t { Auto, Cpu, Cuda };
+enum class Precision : std::uint8_t { Fp32, Tf32, Fp16, Int8 };
+enum class Sparsity : std::uint8_t { Auto, Off, Always, Force };
+
+/// As the command line spells them.
+std::string_view name_of(Device device);
+std::string_view name_of(Precision precision);
+std::string_view name_of(Sparsity sparsity);
+
+/// By input name. The empty name stands for a model's only input.
+using InputShapes = std::map<std::string, std::vector<std::int64_t>>;
+
+/// Told that `done` of the `total` steps of `stage` are finished. It may throw, to cancel the work.
+using Progress = std::function<void(std::string_view stage, std::int64_t done, std::int64_t total)>;
+/// Told what the user should know although the work goes on.
+using Notice = std::function<void(std::string_view message)>;
+
+struct BuildOptions {
+  Device device = Device::Auto;
+  /// "sm_87", say. It implies the device. Empty means this machine.
+  std::string target;
+  Precision precision = Precision::Fp32;
+  Sparsity sparsity = Sparsity::Auto;
+  /// The shapes to tune for. With no minimum or maximum they are the only ones that the engine takes.
+  InputShapes shapes, min_shapes, max_shapes;
+  /// Inputs that decide a shape, an axis or a count. The engine is specialised on them.
+  std::map<std::string, Tensor> values;
+  /// CPU threads. 0 is one for each core.
+  int threads = 0;
+  /// Time the best candidate kernels where the GPU is present. Otherwise the cost model chooses.
+  bool tune = true;
+  /// For compiled kernels and their timings. Empty means the user's cache folder.
+  std::string cache_dir;
+  /// Leave the model out of the engine, which then cannot be rebuilt for another device.
+  bool strip = false;
+  /// Give every buffer its own memory between guard bytes, and fail a run that writes to them.
+  bool check_bounds = false;
+
+  Progress progress;
+  Notice notice;
+};
+
+}  // namespace pumice

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "pumice/tensor.h"
+
+namespace pumice {
+
+/// The whole file. `role` ("model", "engine") names it in the message if it cannot be read.
+Bytes read_file(const std::string& path, std::string_view role);
+
+/// Writes beside `path` and renames, so that `path` is either whole or as it was.
+void write_file_atomically(const std::string& path, std::span<const std::string_view> pieces);
+void write_file_atomically(const std::string& path, std::string_view contents);
+
+/// 128 bits of XXH3 as 32 hex digits.
+std::string fingerprint(std::string_view contents);
+
+}  // namespace pumice

@@ -1,0 +1,62 @@
+// What an engine holds.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/record.h"
+#include "ir/type.h"
+#include "pumice/layer.h"
+
+namespace pumice {
+
+/// An input or an output.
+struct Port {
+  std::string name;
+  Type type;
+
+  void fields(auto&& visit) {
+    visit("name", name);
+    visit("type", type);
+  }
+};
+
+/// A run of layers on one device.
+struct Segment {
+  Device device = Device::Cpu;
+  /// "sm_90", "cpu".
+  std::string target;
+  /// In the device's own form: see runtime/program.h.
+  Record program;
+  std::vector<Layer> layers;
+  /// About the segment as a whole, and about nodes that cost no layer.
+  std::vector<Decision> decisions;
+  /// The activations' memory at the largest shapes, and the most of them that are live at once.
+  std::int64_t arena_bytes = 0, live_bytes = 0;
+
+  void fields(auto&& visit) {
+    visit("device", device);
+    visit("target", target);
+    visit("program", program);
+    visit("layers", layers);
+    visit("decisions", decisions);
+    visit("arena_bytes", arena_bytes);
+    visit("live_bytes", live_bytes);
+  }
+};
+
+struct Plan {
+  std::vector<Symbol> symbols;
+  std::vector<Port> inputs, outputs;
+  /// Each takes the outputs of the one before.
+  std::vector<Segment> segments;
+
+  void fields(auto&& visit) {
+    visit("symbols", symbols);
+    visit("inputs", inputs);
+    visit("outputs", outputs);
+    visit("segments", segments);
+  }
+};
+
+}  // namespace pumice

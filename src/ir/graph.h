@@ -1,0 +1,146 @@
+// The graph of primitives. It keeps each value's producer and users, so that a rewrite costs only what it
+// touches. Ids stay valid as it changes, and so do references to values and nodes.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/decisions.h"
+#include "ir/ops.h"
+
+namespace pumice {
+
+enum class ValueId : int {};
+enum class NodeId : int {};
+
+struct Value {
+  /// The ONNX tensor's name. It is empty for a value that has no counterpart in the model.
+  std::string name;
+  Type type;
+  /// As stored: its element type is `type.element`.
+  std::optional<Tensor> constant;
+};
+
+/// An ONNX node.
+struct Source {
+  std::string name, op_type;
+
+  bool operator==(const Source&) const = default;
+  void fields(auto&& visit) {
+    visit("name", name);
+    visit("op_type", op_type);
+  }
+};
+
+/// Where a node came from, and what has been decided about it.
+struct Origin {
+  std::vector<Source> sources;
+  std::vector<Decision> decisions;
+
+  /// Takes in a node that is folded or fused into this one. Nothing is listed twice.
+  void absorb(const Origin& other);
+  /// Adds the decision, unless it is already there.
+  void record(Decision decision);
+  /// The sources' names, joined by "+".
+  std::string name() const;
+
+  void fields(auto&& visit) {
+    visit("sources", sources);
+    visit("decisions", decisions);
+  }
+};
+
+struct Node {
+  Op op;
+  std::vector<ValueId> inputs, outputs;
+  Origin origin;
+
+  template <class Primitive>
+  const Primitive* as() const {
+    return std::get_if<Primitive>(&op);
+  }
+  ValueId output() const { return outputs.front(); }
+};
+
+/// One of a graph's outputs. Its value may be an input, a constant, or another output's too.
+struct Output {
+  std::string name;
+  ValueId value{};
+};
+
+class Graph {
+ public:
+  std::vector<Symbol> symbols;
+  /// About the model as a whole, and about nodes that have gone without a trace.
+  std::vector<Decision> decisions;
+
+  ValueId add_input(std::string name, Type type);
+  ValueId add_constant(Tensor tensor, std::string name = {});
+  void add_output(std::string name, ValueId value);
+  /// Adds a node, with new outputs whose types are inferred.
+  NodeId add_node(Op op, std::vector<ValueId> inputs, Origin origin = {});
+  /// add_node(), giving the first output.
+  ValueId add(Op op, std::vector<ValueId> inputs, Origin origin = {});
+
+  /// Changes what a node computes. It keeps its outputs and its origin.
+  void rewrite(NodeId node, Op op, std::vector<ValueId> inputs);
+  /// Makes `value`'s users, and the graph's outputs, read `replacement`, which takes its name if it has none.
+  void replace_uses(ValueId value, ValueId replacement);
+  /// Its outputs must have no users.
+  void remove(NodeId node);
+
+  const std::vector<ValueId>& inputs() const { return inputs_; }
+  const std::vector<Output>& outputs() const { return outputs_; }
+  void set_output(int index, ValueId value);
+
+  const Value& value(ValueId id) const { return values_[static_cast<int>(id)].value; }
+  Value& value(ValueId id) { return values_[static_cast<int>(id)].value; }
+  const Type& type(ValueId id) const { return value(id).type; }
+  /// Null unless the value is a constant.
+  const Tensor* constant(ValueId id) const { return value(id).constant ? &*value(id).constant : nullptr; }
+  /// One more than the highest ValueId.
+  int value_count() const { return static_cast<int>(values_.size()); }
+
+  const Node& node(NodeId id) const { return nodes_[static_cast<int>(id)].node; }
+  Origin& origin(NodeId id) { return nodes_[static_cast<int>(id)].node.origin; }
+  bool is_removed(NodeId id) const { return nodes_[static_cast<int>(id)].removed; }
+
+  std::optional<NodeId> producer(ValueId id) const { return values_[static_cast<int>(id)].producer; }
+  /// A node that reads the value twice is listed twice.
+  const std::vector<NodeId>& users(ValueId id) const { return values_[static_cast<int>(id)].users; }
+  bool is_output(ValueId id) const;
+  /// The one node that reads the value, unless there are others or the value is an output of the graph.
+  std::optional<NodeId> only_user(ValueId id) const;
+
+  /// The nodes, each after those that it reads, and otherwise as near the model's order as can be.
+  std::vector<NodeId> order() const;
+
+  /// Checks that the links agree, and that every node's outputs have the shapes that it infers.
+  void validate() const;
+  /// One line a node, for tests and debugging.
+  std::string text() const;
+
+  /// Only what the outputs need. Reading validates.
+  Record to_record() const;
+  static Graph from_record(const Record& record);
+
+ private:
+  struct ValueEntry {
+    Value value;
+    std::optional<NodeId> producer;
+    std::vector<NodeId> users;
+  };
+  struct NodeEntry {
+    Node node;
+    bool removed = false;
+  };
+
+  std::deque<ValueEntry> values_;
+  std::deque<NodeEntry> nodes_;
+  std::vector<ValueId> inputs_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace pumice

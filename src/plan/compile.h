@@ -1,0 +1,21 @@
+// From a graph to a plan.
+#pragma once
+
+#include "engine/plan.h"
+#include "ir/graph.h"
+#include "pumice/options.h"
+
+namespace pumice {
+
+/// Chooses the device, simplifies the graph, and hands it to that device's target.
+Plan compile(Graph graph, const BuildOptions& options);
+
+// The targets. Each takes a simplified graph, and fuses it and assigns its precision itself.
+namespace cpu {
+Segment compile(Graph graph, const BuildOptions& options);
+}
+namespace cuda {
+Segment compile(Graph graph, const BuildOptions& options);
+}
+
+}  // namespace pumice

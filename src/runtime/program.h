@@ -1,0 +1,63 @@
+// What a device provides to the runtime.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/plan.h"
+
+namespace pumice {
+
+/// The state of one caller: its activations and, on a GPU, its stream. One thread uses it at a time.
+class Execution {
+ public:
+  virtual ~Execution() = default;
+
+  /// The tensors have been checked against the plan. Symbols that come from data are at their maximum.
+  virtual void set_inputs(std::span<const Tensor> inputs, const Ints& symbol_values) = 0;
+  /// It may return before the device has finished. It leaves the inputs as they are, so it can be repeated.
+  virtual void run() = 0;
+  /// Waits for the run, and gives tensors that the caller may keep.
+  virtual std::vector<Tensor> outputs() = 0;
+
+  /// Milliseconds for each of `count` runs on the inputs last set, with the data on the device.
+  virtual std::vector<double> time_runs(int count) = 0;
+  /// Typical milliseconds for each of the segment's layers, over `count` runs.
+  virtual std::vector<double> time_layers(int count) = 0;
+};
+
+/// A segment that is ready on its device. Threads may share it, and it outlives its executions.
+class Program {
+ public:
+  virtual ~Program() = default;
+  virtual std::unique_ptr<Execution> create_execution() const = 0;
+};
+
+struct ProgramOptions {
+  int threads = 0;  ///< 0 is as built.
+  int gpu = 0;
+};
+
+/// Whether a device can be used here: what it is, or why not and what to do.
+struct DeviceStatus {
+  bool available = false;
+  std::string description, fix;
+};
+
+// A segment that this device cannot run, though a new build could, is the error "engine-incompatible".
+namespace cpu {
+DeviceStatus status();
+std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& options);
+}  // namespace cpu
+
+namespace cuda {
+/// One for each GPU, or one that says why there is none.
+std::vector<DeviceStatus> status();
+/// Of NVRTC, which building needs and running does not.
+DeviceStatus compiler_status();
+std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& options);
+}  // namespace cuda
+
+}  // namespace pumice
