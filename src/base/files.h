@@ -15,6 +15,14 @@ Bytes read_file(const std::string& path, std::string_view role);
 void write_file_atomically(const std::string& path, std::span<const std::string_view> pieces);
 void write_file_atomically(const std::string& path, std::string_view contents);
 
+/// Throws what writing `path` would, so that long work need not be done first.
+void check_writable(const std::string& path);
+
+/// Makes the folder and those above it, where they are missing.
+void make_folders(const std::string& path);
+bool is_folder(const std::string& path);
+bool file_exists(const std::string& path);
+
 /// 128 bits of XXH3 as 32 hex digits.
 std::string fingerprint(std::string_view contents);
 

@@ -1,0 +1,184 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace pumice {
+namespace {
+
+class OpenFile {
+ public:
+  OpenFile(const std::string& path, int flags) : descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() {
+    if (is_open()) ::close(descriptor_);
+  }
+
+  bool is_open() const { return descriptor_ >= 0; }
+  int descriptor() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+[[noreturn]] void cannot_read(const std::string& path, std::string_view role, int code) {
+  if (code == ENOENT) {
+    bad_input("file-missing", fmt::format("the {} {} does not exist", role, in_quotes(path)),
+              "check the path");
+  }
+  bad_input("file-unreadable",
+            fmt::format("the {} {} cannot be read: {}", role, in_quotes(path),
+                        code == EISDIR ? "it is a folder" : std::generic_category().message(code)),
+            code == EACCES ? "check its permissions" : "give the path of a file");
+}
+
+[[noreturn]] void cannot_write(const std::string& path, int code) {
+  const bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
+  std::string reason = std::generic_category().message(code);
+  if (code == ENOENT) reason = "its folder does not exist";
+  if (code == EISDIR) reason = "it is a folder";
+  throw Error(
+      full || code == EIO ? ErrorKind::RunFailed : ErrorKind::BadInput, "file-unwritable",
+      fmt::format("{} cannot be written: {}", in_quotes(path), reason),
+      full ? "free some space, or write to another disk" : "name a file in a folder that you can write to");
+}
+
+/// Fills `buffer` unless the file ends first. Gives the bytes read, or -1.
+ssize_t read_up_to(const OpenFile& file, const Bytes& buffer) {
+  std::size_t done = 0;
+  while (done < buffer.size()) {
+    const ssize_t count = ::read(file.descriptor(), buffer.data() + done, buffer.size() - done);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) return -1;
+    if (count > 0) done += count;
+  }
+  return static_cast<ssize_t>(done);
+}
+
+bool write_pieces(const OpenFile& file, std::span<const std::string_view> pieces) {
+  if (!file.is_open()) return false;
+  for (std::string_view piece : pieces) {
+    while (!piece.empty()) {
+      const ssize_t count = ::write(file.descriptor(), piece.data(), piece.size());
+      if (count < 0 && errno != EINTR) return false;
+      if (count > 0) piece.remove_prefix(count);
+    }
+  }
+  return true;
+}
+
+std::string folder_of_file(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
+
+/// Where the file system allows, the file has no name until it is whole, so a killed process leaves nothing.
+bool write_new_file(const std::string& path, std::span<const std::string_view> pieces) {
+  if (const OpenFile unnamed(folder_of_file(path), O_TMPFILE | O_WRONLY); unnamed.is_open()) {
+    if (!write_pieces(unnamed, pieces)) return false;
+    const std::string handle = fmt::format("/proc/self/fd/{}", unnamed.descriptor());
+    if (::linkat(AT_FDCWD, handle.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) return true;
+  }
+  ::unlink(path.c_str());
+  return write_pieces(OpenFile(path, O_CREAT | O_EXCL | O_WRONLY), pieces);
+}
+
+}  // namespace
+
+Bytes read_file(const std::string& path, std::string_view role) {
+  const OpenFile file(path, O_RDONLY);
+  struct stat status {};
+  if (!file.is_open() || ::fstat(file.descriptor(), &status) != 0) cannot_read(path, role, errno);
+  if (S_ISDIR(status.st_mode)) cannot_read(path, role, EISDIR);
+  if (S_ISREG(status.st_mode)) {
+    const Bytes contents(status.st_size);
+    const ssize_t count = read_up_to(file, contents);
+    if (count < 0) cannot_read(path, role, errno);
+    return contents.slice(0, count);
+  }
+  if (!S_ISFIFO(status.st_mode)) {
+    bad_input("file-unreadable", fmt::format("the {} {} is a device, not a file", role, in_quotes(path)),
+              "give the path of a file");
+  }
+  std::string piped;
+  const Bytes block(1 << 16);
+  while (const ssize_t count = read_up_to(file, block)) {
+    if (count < 0) cannot_read(path, role, errno);
+    piped += block.text().substr(0, count);
+  }
+  return Bytes::copy_of(piped.data(), piped.size());
+}
+
+void write_file_atomically(const std::string& path, std::span<const std::string_view> pieces) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+    // A pipe or a device, such as /dev/null, must not be replaced.
+    if (!write_pieces(OpenFile(path, O_WRONLY), pieces)) cannot_write(path, errno);
+    return;
+  }
+  // Through a symbolic link, the file that it names is replaced.
+  std::array<char, PATH_MAX> resolved{};
+  const std::string target = ::realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
+  static std::atomic<int> serial;
+  const std::string beside = fmt::format("{}.pumice-{}-{}.tmp", folder_of_file(target), ::getpid(), serial++);
+  if (!write_new_file(beside, pieces) || std::rename(beside.c_str(), target.c_str()) != 0) {
+    const int code = errno;
+    ::unlink(beside.c_str());
+    cannot_write(path, code);
+  }
+}
+
+void write_file_atomically(const std::string& path, std::string_view contents) {
+  write_file_atomically(path, std::span<const std::string_view>(&contents, 1));
+}
+
+void make_folders(const std::string& path) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string folder = path.substr(0, end);
+    if (is_folder(folder) || ::mkdir(folder.c_str(), 0777) == 0) continue;
+    const int code = errno;
+    if (is_folder(folder)) continue;  // Another process has just made it.
+    bad_input("folder-unwritable",
+              fmt::format("the folder {} cannot be made: {}", in_quotes(folder),
+                          code == EEXIST ? "a file has its name" : std::generic_category().message(code)),
+              "name a folder that you can write to");
+  }
+}
+
+bool is_folder(const std::string& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool file_exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+void check_writable(const std::string& path) {
+  if (path.empty()) cannot_write(path, ENOENT);
+  struct stat status {};
+  const bool exists = ::stat(path.c_str(), &status) == 0;
+  if (exists && S_ISDIR(status.st_mode)) cannot_write(path, EISDIR);
+  if (exists && !S_ISREG(status.st_mode)) return;
+  if (::access(folder_of_file(path).c_str(), W_OK) != 0) cannot_write(path, errno);
+}
+
+std::string fingerprint(std::string_view contents) {
+  const XXH128_hash_t hash = XXH3_128bits(contents.data(), contents.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace pumice

@@ -1,0 +1,122 @@
+#include "pumice/tensor.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+
+#include "base/errors.h"
+#include "base/numbers.h"
+#include "base/text.h"
+
+namespace pumice {
+namespace {
+
+constexpr std::size_t kHostAlignment = 64;
+
+std::size_t tensor_bytes(DataType type, const Ints& shape) {
+  std::int64_t bytes = 0;
+  if (__builtin_mul_overflow(element_count(shape), size_of(type), &bytes)) {
+    bad_input("size-overflow",
+              fmt::format("a {} tensor of {} is too large to address", name_of(type), shape_text(shape)),
+              "check the shapes");
+  }
+  return bytes;
+}
+
+}  // namespace
+
+int size_of(DataType type) {
+  switch (type) {
+    case DataType::UInt8:
+    case DataType::Int8:
+    case DataType::Bool: return 1;
+    case DataType::UInt16:
+    case DataType::Int16:
+    case DataType::Float16:
+    case DataType::BFloat16: return 2;
+    case DataType::Float32:
+    case DataType::Int32:
+    case DataType::UInt32: return 4;
+    case DataType::Int64:
+    case DataType::UInt64:
+    case DataType::Float64: return 8;
+  }
+  unsupported("element-type",
+              fmt::format("element type {} is not one that Pumice has", static_cast<int>(type)),
+              "use a float, integer or bool type");
+}
+
+std::string_view name_of(DataType type) {
+  switch (type) {
+    case DataType::Float32: return "float32";
+    case DataType::UInt8: return "uint8";
+    case DataType::Int8: return "int8";
+    case DataType::UInt16: return "uint16";
+    case DataType::Int16: return "int16";
+    case DataType::Int32: return "int32";
+    case DataType::Int64: return "int64";
+    case DataType::Bool: return "bool";
+    case DataType::Float16: return "float16";
+    case DataType::Float64: return "float64";
+    case DataType::UInt32: return "uint32";
+    case DataType::UInt64: return "uint64";
+    case DataType::BFloat16: return "bfloat16";
+  }
+  return "unknown";
+}
+
+Bytes::Bytes(std::size_t size) : size_(size) {
+  // calloc, unlike aligned_alloc and memset, leaves a large block untouched until it is used.
+  std::size_t space = size + kHostAlignment;
+  void* block = size < std::numeric_limits<std::size_t>::max() / 2 ? std::calloc(space, 1) : nullptr;
+  if (block == nullptr) {
+    throw Error(ErrorKind::RunFailed, "out-of-memory",
+                fmt::format("the system refused {} of host memory ({} bytes)",
+                            bytes_text(static_cast<double>(size)), size),
+                "use smaller shapes, or free some memory");
+  }
+  owner_ = std::shared_ptr<void>(block, std::free);
+  data_ = static_cast<std::byte*>(std::align(kHostAlignment, size, block, space));
+}
+
+Bytes::Bytes(void* data, std::size_t size, std::shared_ptr<void> owner)
+    : data_(static_cast<std::byte*>(data)), size_(size), owner_(std::move(owner)) {}
+
+Bytes Bytes::copy_of(const void* data, std::size_t size) {
+  Bytes copy(size);
+  if (size != 0) std::memcpy(copy.data(), data, size);
+  return copy;
+}
+
+Bytes Bytes::slice(std::size_t offset, std::size_t size) const {
+  ensure(offset <= size_ && size <= size_ - offset, "a slice lies outside its block of memory");
+  return {data_ + offset, size, owner_};
+}
+
+Tensor::Tensor(DataType type, std::vector<std::int64_t> shape)
+    : type_(type), shape_(std::move(shape)), bytes_(tensor_bytes(type_, shape_)) {}
+
+Tensor::Tensor(DataType type, std::vector<std::int64_t> shape, Bytes bytes)
+    : type_(type), shape_(std::move(shape)), bytes_(std::move(bytes)) {
+  const std::size_t needed = tensor_bytes(type_, shape_);
+  if (bytes_.size() != needed) {
+    bad_input("tensor-size",
+              fmt::format("a {} tensor of {} takes {} bytes, but it was given {}", name_of(type_),
+                          shape_text(shape_), needed, bytes_.size()),
+              "check its shape and its element type");
+  }
+}
+
+Tensor Tensor::clone() const { return {type_, shape_, Bytes::copy_of(bytes_.data(), bytes_.size())}; }
+
+Tensor Tensor::reshaped(std::vector<std::int64_t> shape) const { return {type_, std::move(shape), bytes_}; }
+
+void Tensor::require_element_size(std::size_t size) const {
+  if (size != static_cast<std::size_t>(size_of(type_))) {
+    bad_input("tensor-type",
+              fmt::format("a {} tensor was read as elements of {} bytes", name_of(type_), size),
+              "read it as its own type, or cast() it first");
+  }
+}
+
+}  // namespace pumice
