@@ -38,7 +38,8 @@ pumice_sources(pumice_runtime src/base src/ir src/engine src/runtime)
 target_include_directories(pumice_runtime PUBLIC include src)
 target_link_libraries(pumice_runtime PUBLIC fmt::fmt Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 
-add_library(pumice_compiler SHARED)
+add_library(pumice_compiler SHARED src/plan/compile.h)
+set_target_properties(pumice_compiler PROPERTIES LINKER_LANGUAGE CXX)
 pumice_sources(pumice_compiler src/passes src/reference src/plan)
 target_link_libraries(pumice_compiler PUBLIC pumice_runtime)
 
