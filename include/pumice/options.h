@@ -43,6 +43,10 @@ struct BuildOptions {
   int threads = 0;
   /// Time the best candidate kernels where the GPU is present. Otherwise the cost model chooses.
   bool tune = true;
+  /// How many kernels to time for each layer. More take longer, and may find a faster one.
+  int candidates = 10;
+  /// Choose the GPU kernels, but do not compile them. The engine can be explained, and cannot run.
+  bool plan_only = false;
   /// For compiled kernels and their timings. Empty means the user's cache folder.
   std::string cache_dir;
   /// Leave the model out of the engine, which then cannot be rebuilt for another device.
