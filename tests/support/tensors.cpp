@@ -39,7 +39,7 @@ double sum_of_finite_squares(const std::vector<double>& values) {
 }
 
 /// The positions of the elements that are too far apart.
-Ints wrong_elements(const Tensor& actual, const Tensor& expected, double share) {
+Ints wrong_elements(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
   Ints wrong;
   if (!is_float(expected.type())) {
     const int size = size_of(expected.type());
@@ -52,7 +52,8 @@ Ints wrong_elements(const Tensor& actual, const Tensor& expected, double share) 
   const double typical = std::sqrt(sum_of_finite_squares(wanted) / static_cast<double>(wanted.size()));
   for (std::int64_t i = 0; i < expected.count(); ++i) {
     const double magnitude = std::isfinite(wanted[i]) ? std::abs(wanted[i]) : 0;
-    if (distance_between(got[i], wanted[i]) > share * (magnitude + typical)) wrong.push_back(i);
+    if (distance_between(got[i], wanted[i]) > tolerance.element * (magnitude + typical) + tolerance.absolute)
+      wrong.push_back(i);
   }
   return wrong;
 }
@@ -110,7 +111,7 @@ testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, 
     return testing::AssertionFailure()
            << fmt::format("the tensor is {} {}, expected {} {}", name_of(actual.type()),
                           shape_text(actual.shape()), name_of(expected.type()), shape_text(expected.shape()));
-  const Ints wrong = wrong_elements(actual, expected, tolerance.element);
+  const Ints wrong = wrong_elements(actual, expected, tolerance);
   const double error = relative_l2(actual, expected);
   if (wrong.empty() && error <= tolerance.relative_l2) return testing::AssertionSuccess();
   return testing::AssertionFailure() << fmt::format(

@@ -29,6 +29,8 @@ struct Tolerance {
   double relative_l2 = 0;
   /// For each element, as a share of its expected magnitude plus the expected tensor's root mean square.
   double element = 0;
+  /// Allowed to each element besides: one step of a quantized result, say.
+  double absolute = 0;
 };
 
 /// Compares type, shape and values. Integers and Bools must be equal, whatever the tolerance.
