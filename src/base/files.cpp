@@ -123,6 +123,19 @@ Bytes read_file(const std::string& path, std::string_view role) {
   return Bytes::copy_of(piped.data(), piped.size());
 }
 
+Bytes read_file_part(const std::string& path, std::string_view role, std::size_t offset, std::size_t size) {
+  const OpenFile file(path, O_RDONLY);
+  struct stat status {};
+  if (!file.is_open() || ::fstat(file.descriptor(), &status) != 0) cannot_read(path, role, errno);
+  const auto length = static_cast<std::size_t>(status.st_size);
+  if (offset >= length) return {};
+  if (::lseek(file.descriptor(), static_cast<off_t>(offset), SEEK_SET) < 0) cannot_read(path, role, errno);
+  const Bytes part(std::min(size, length - offset));
+  const ssize_t count = read_up_to(file, part);
+  if (count < 0) cannot_read(path, role, errno);
+  return part.slice(0, count);
+}
+
 void write_file_atomically(const std::string& path, std::span<const std::string_view> pieces) {
   struct stat status {};
   if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
@@ -163,6 +176,11 @@ void make_folders(const std::string& path) {
 bool is_folder(const std::string& path) {
   struct stat status {};
   return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool is_regular_file(const std::string& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
 }
 
 bool file_exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "pumice/layer.h"
+#include "pumice/options.h"
+#include "pumice/tensor.h"
+
+namespace pumice {
+
+/// An input or an output of an engine.
+struct TensorInfo {
+  std::string name;
+  DataType type = DataType::Float32;
+  /// The shape that the engine is tuned for, and the range about it. All three are equal where it is fixed.
+  std::vector<std::int64_t> shape, min_shape, max_shape;
+};
+
+/// Where an engine runs on this machine.
+struct RunOptions {
+  int threads = 0;  ///< CPU threads. 0 is as built.
+  int gpu = 0;      ///< As numbered by list_devices().
+};
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+class EngineState;
+
+/// One caller's activations and, on a GPU, stream. One thread uses it at a time. It keeps its engine alive.
+class Context {
+ public:
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  /// Inputs and outputs are in the engine's order. The outputs are the caller's to keep.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  NamedTensors run_named(const NamedTensors& inputs);
+
+  /// Milliseconds for each of `count` repeats of the last run, with the data already on the device.
+  std::vector<double> time_runs(int count);
+  /// Typical milliseconds for each of Engine::layers(), over `count` repeats of the last run.
+  std::vector<double> time_layers(int count);
+
+ private:
+  friend class Engine;
+  struct State;
+  explicit Context(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+/// A compiled model. It never changes, so copies are cheap and threads may share it. Only create_context()
+/// needs its device to be present.
+class Engine {
+ public:
+  /// This never compiles. open_engine() in pumice/build.h also rebuilds an engine that cannot run here.
+  static Engine load(const std::string& path, const RunOptions& options = {});
+  /// Afterwards `path` is either the whole engine or as it was.
+  void save(const std::string& path) const;
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  Device device() const;
+  /// "sm_87", "cpu".
+  const std::string& target() const;
+  /// Those that it was built with, less any that concern only the machine that built it.
+  const BuildOptions& build_options() const;
+
+  /// In the order in which they run.
+  const std::vector<Layer>& layers() const;
+  /// About the model as a whole, and about nodes that cost no layer.
+  const std::vector<Decision>& decisions() const;
+  /// The memory for each context's activations.
+  std::int64_t arena_bytes() const;
+  /// The most activations that are live at once. No arena could be smaller.
+  std::int64_t live_bytes() const;
+
+  /// The first call loads the engine on to its device.
+  Context create_context() const;
+
+  explicit Engine(std::shared_ptr<const EngineState> state);
+  /// For Pumice's own use.
+  const EngineState& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const EngineState> state_;
+};
+
+}  // namespace pumice

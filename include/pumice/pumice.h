@@ -1,0 +1,11 @@
+// The whole public API. See docs/cpp-api.md.
+#pragma once
+
+#include "pumice/build.h"
+#include "pumice/devices.h"
+#include "pumice/engine.h"
+#include "pumice/error.h"
+#include "pumice/layer.h"
+#include "pumice/options.h"
+#include "pumice/tensor.h"
+#include "pumice/version.h"

@@ -1,0 +1,47 @@
+// The fields of the public structures that an engine stores.
+#pragma once
+
+#include "base/record_fields.h"
+#include "ir/decisions.h"
+#include "pumice/layer.h"
+#include "pumice/options.h"
+
+namespace pumice {
+
+void fields_of(LayerSparsity& sparsity, auto&& visit) {
+  visit("pattern", sparsity.pattern);
+  visit("permitted", sparsity.permitted);
+  visit("used", sparsity.used);
+}
+
+void fields_of(Layer& layer, auto&& visit) {
+  visit("name", layer.name);
+  visit("nodes", layer.nodes);
+  visit("operation", layer.operation);
+  visit("device", layer.device);
+  visit("precision", layer.precision);
+  visit("kernel", layer.kernel);
+  visit("time_ms", layer.time_ms);
+  visit("time_measured", layer.time_measured);
+  visit("operations", layer.operations);
+  visit("padded_operations", layer.padded_operations);
+  visit("bytes", layer.bytes);
+  visit("sparsity", layer.sparsity);
+  visit("decisions", layer.decisions);
+}
+
+/// Every option that a rebuild must repeat, and none that concerns only the machine that builds.
+void fields_of(BuildOptions& options, auto&& visit) {
+  visit("device", options.device);
+  visit("target", options.target);
+  visit("precision", options.precision);
+  visit("sparsity", options.sparsity);
+  visit("shapes", options.shapes);
+  visit("min_shapes", options.min_shapes);
+  visit("max_shapes", options.max_shapes);
+  visit("values", options.values);
+  visit("threads", options.threads);
+  visit("check_bounds", options.check_bounds);
+}
+
+}  // namespace pumice

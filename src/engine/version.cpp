@@ -1,0 +1,7 @@
+#include "pumice/version.h"
+
+namespace pumice {
+
+std::string_view version() { return PUMICE_VERSION; }
+
+}  // namespace pumice

@@ -1,0 +1,165 @@
+#include "io/preprocess.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace pumice::io {
+namespace {
+
+constexpr std::uint8_t kLetterboxGrey = 114;
+constexpr double kMaxImageSide = 1 << 24;
+
+struct ImageAxes {
+  bool channels_last = false;
+  int channels = 3;
+  std::size_t channel_axis = 0, height_axis = 0;
+};
+
+ImageAxes image_axes(const InputSlot& slot, ImageLayout layout) {
+  const std::size_t rank = slot.shape.size();
+  if (rank == 3 || rank == 4) {
+    const std::int64_t first = slot.shape[rank - 3], last = slot.shape[rank - 1];
+    const auto is_channels = [](std::int64_t size) { return size == 1 || size == 3; };
+    const bool channels_last = layout == ImageLayout::Auto
+                                   ? (last == 3 && first != 3) || (last == 1 && !is_channels(first))
+                                   : layout == ImageLayout::Nhwc;
+    const std::int64_t channels = channels_last ? last : first;
+    if (is_channels(channels) || channels < 0) {
+      return {channels_last, channels == 1 ? 1 : 3, channels_last ? rank - 1 : rank - 3,
+              channels_last ? rank - 3 : rank - 2};
+    }
+  }
+  bad_input("input-not-image",
+            fmt::format("the input {} is {}, which is not the shape of an image", in_quotes(slot.name),
+                        slot_shape_text(slot)),
+            "give it a .npy file; an image needs NCHW, NHWC, CHW or HWC, with 1 or 3 channels");
+}
+
+int image_side(double size) { return static_cast<int>(std::clamp(size, 1.0, kMaxImageSide)); }
+
+/// Sizes round down and the centre rounds to even, as in torchvision.
+Image crop_centre(const Image& image, int width, int height, const Preprocessing& how) {
+  const double cover_width = std::floor(width / how.crop_fraction + 1e-6);
+  const double cover_height = std::floor(height / how.crop_fraction + 1e-6);
+  const int full_width = image_side(std::max(cover_width, cover_height * image.width / image.height));
+  const int full_height = image_side(std::max(cover_height, cover_width * image.height / image.width));
+  const auto margin = [](int spare) { return static_cast<int>(std::nearbyint(spare / 2.0)); };
+  return resize_image(image, full_width, full_height,
+                      {margin(full_width - width), margin(full_height - height), width, height},
+                      how.interpolation);
+}
+
+Image letterbox(const Image& image, int width, int height, Interpolation interpolation) {
+  const double scale =
+      std::min(static_cast<double>(width) / image.width, static_cast<double>(height) / image.height);
+  const int inner_width = image_side(std::round(image.width * scale));
+  const int inner_height = image_side(std::round(image.height * scale));
+  const Image inner =
+      resize_image(image, inner_width, inner_height, {0, 0, inner_width, inner_height}, interpolation);
+  Image boxed = blank_image(width, height, kLetterboxGrey);
+  for (int y = 0; y < inner.height; ++y) {
+    std::copy_n(&inner.rgb[inner.offset(0, y)], 3 * inner.width,
+                &boxed.rgb[boxed.offset((width - inner.width) / 2, (height - inner.height) / 2 + y)]);
+  }
+  return boxed;
+}
+
+Image fit_image(const Image& image, int width, int height, const Preprocessing& how) {
+  if (how.fit == ImageFit::Crop) return crop_centre(image, width, height, how);
+  if (how.fit == ImageFit::Letterbox) return letterbox(image, width, height, how.interpolation);
+  return resize_image(image, width, height, {0, 0, width, height}, how.interpolation);
+}
+
+float pixel_scale(const InputSlot& slot, const Preprocessing& how) {
+  return how.scale.value_or(is_float(slot.type) ? 1.0f / 255 : 1.0f);
+}
+
+void check_preprocessing(const InputSlot& slot, int channels, const Preprocessing& how) {
+  for (const auto* values : {&how.mean, &how.deviation}) {
+    if (values->size() == 1 || std::ssize(*values) == channels) continue;
+    bad_input(
+        "preprocessing",
+        fmt::format("{} has {} values, but the channels of the input {} number {}",
+                    values == &how.mean ? "--mean" : "--std", values->size(), in_quotes(slot.name), channels),
+        "give one value, or one for each channel");
+  }
+  if (std::count(how.deviation.begin(), how.deviation.end(), 0.0f) != 0)
+    bad_input("preprocessing", "--std has a zero, which pixels cannot be divided by",
+              "give values other than 0");
+}
+
+std::uint8_t channel_of_pixel(const std::uint8_t* rgb, int channel, int channels, bool bgr) {
+  // ITU-R 601 luma.
+  if (channels == 1) return (299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) / 1000;
+  return rgb[bgr ? 2 - channel : channel];
+}
+
+std::string channel_values_text(const std::vector<float>& values) {
+  std::vector<std::string> parts;
+  for (const float value : values) parts.push_back(fmt::format("{:g}", value));
+  return join(parts, ",");
+}
+
+}  // namespace
+
+Preprocessing imagenet_preprocessing() {
+  return {.fit = ImageFit::Crop,
+          .crop_fraction = 0.875,
+          .mean = {0.485f, 0.456f, 0.406f},
+          .deviation = {0.229f, 0.224f, 0.225f}};
+}
+
+Tensor image_to_tensor(const Image& image, const InputSlot& slot, const Preprocessing& preprocessing) {
+  const ImageAxes axes = image_axes(slot, preprocessing.layout);
+  check_preprocessing(slot, axes.channels, preprocessing);
+  Ints shape = slot.shape;
+  shape[0] = shape.size() == 4 ? 1 : shape[0];
+  shape[axes.channel_axis] = axes.channels;
+  std::int64_t &height = shape[axes.height_axis], &width = shape[axes.height_axis + 1];
+  if (height < 0) height = image.height;
+  if (width < 0) width = image.width;
+  const Tensor values(DataType::Float32, shape);
+  if (values.count() == 0) return values.cast(slot.type);
+
+  const Image fitted = fit_image(image, static_cast<int>(width), static_cast<int>(height), preprocessing);
+  const std::span<float> out = values.elements<float>();
+  const float scale = pixel_scale(slot, preprocessing);
+  const bool is_integer = !is_float(slot.type);
+  const std::int64_t pixels = height * width;
+  for (int c = 0; c < axes.channels; ++c) {
+    const float mean = preprocessing.mean[c % preprocessing.mean.size()];
+    const float deviation = preprocessing.deviation[c % preprocessing.deviation.size()];
+    for (std::int64_t i = 0; i < pixels; ++i) {
+      const float pixel = channel_of_pixel(&fitted.rgb[3 * i], c, axes.channels, preprocessing.bgr);
+      const float value = (pixel * scale - mean) / deviation;
+      out[axes.channels_last ? i * axes.channels + c : c * pixels + i] =
+          is_integer ? std::nearbyint(value) : value;
+    }
+  }
+  return values.cast(slot.type);
+}
+
+std::string preprocessing_text(const InputSlot& slot, const Preprocessing& preprocessing) {
+  const ImageAxes axes = image_axes(slot, preprocessing.layout);
+  const std::array<std::string, 3> fits{
+      "stretched", fmt::format("cropped to the central {:g}%", 100 * preprocessing.crop_fraction),
+      "letterboxed"};
+  const char* colours = preprocessing.bgr ? "BGR" : "RGB";
+  return fmt::format("{}, {}, {}, (pixel * {:.4g} - {}) / {}", fits.at(static_cast<int>(preprocessing.fit)),
+                     axes.channels == 1 ? "grey" : colours,
+                     axes.channels_last ? "channels last" : "channels first",
+                     pixel_scale(slot, preprocessing), channel_values_text(preprocessing.mean),
+                     channel_values_text(preprocessing.deviation));
+}
+
+std::string slot_shape_text(const InputSlot& slot) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : slot.shape) sizes.push_back(size < 0 ? "?" : std::to_string(size));
+  return sizes.empty() ? "scalar" : join(sizes, "x");
+}
+
+}  // namespace pumice::io

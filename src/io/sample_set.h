@@ -1,0 +1,37 @@
+// What --data names: a folder of images or tensors, or one .npy file of samples stacked on its first axis.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/npy.h"
+#include "io/preprocess.h"
+
+namespace pumice::io {
+
+/// Samples are read when they are asked for, so memory does not grow with their number.
+class SampleSet {
+ public:
+  /// A folder is searched with its subfolders, in the order of the files' names. It must have a sample.
+  SampleSet(std::string path, InputSlot slot, Preprocessing preprocessing);
+
+  std::int64_t size() const;
+  /// Of the slot's type and rank. Its first axis is 1, unless its file holds a whole batch.
+  Tensor sample(std::int64_t index) const;
+  bool has_images() const;
+
+ private:
+  Tensor stacked_sample(std::int64_t index) const;
+  Tensor fitted_to_slot(const Tensor& sample, const std::string& path) const;
+
+  std::string path_;
+  InputSlot slot_;
+  Preprocessing preprocessing_;
+  std::vector<std::string> files_;
+  std::optional<NpyHeader> stack_;
+  /// A stack in Fortran order has no sample in one piece, so it is read whole.
+  std::optional<Tensor> whole_stack_;
+};
+
+}  // namespace pumice::io

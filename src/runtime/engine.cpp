@@ -1,0 +1,85 @@
+#include "pumice/engine.h"
+
+#include "base/errors.h"
+#include "runtime/engine_state.h"
+
+namespace pumice {
+namespace {
+
+std::vector<TensorInfo> describe_ports(const std::vector<Port>& ports, std::span<const Symbol> symbols) {
+  std::vector<TensorInfo> infos;
+  for (const Port& port : ports) {
+    TensorInfo& info = infos.emplace_back(TensorInfo{port.name, port.type.element});
+    for (const Dim& size : port.type.shape) {
+      info.shape.push_back(size.optimum(symbols));
+      info.min_shape.push_back(std::max<std::int64_t>(size.lower_bound(symbols), 0));
+      info.max_shape.push_back(size.upper_bound(symbols));
+    }
+  }
+  return infos;
+}
+
+std::int64_t sum_over_segments(const Plan& plan, std::int64_t Segment::*figure) {
+  std::int64_t sum = 0;
+  for (const Segment& segment : plan.segments) sum += segment.*figure;
+  return sum;
+}
+
+}  // namespace
+
+EngineState::EngineState(EngineFile contents, const RunOptions& options)
+    : file(std::move(contents)), options_(options) {
+  if (!file.plan) throw incompatible_engine(file, other_plan_version(file));
+  ensure(!plan().segments.empty(), "a plan has no segment");
+  inputs = describe_ports(plan().inputs, plan().symbols);
+  outputs = describe_ports(plan().outputs, plan().symbols);
+  for (const Segment& segment : plan().segments) {
+    layers.insert(layers.end(), segment.layers.begin(), segment.layers.end());
+    decisions.insert(decisions.end(), segment.decisions.begin(), segment.decisions.end());
+  }
+}
+
+std::unique_ptr<Program> EngineState::load_segment(const Segment& segment) const {
+  const ProgramOptions options{.threads = options_.threads, .gpu = options_.gpu};
+  try {
+    return segment.device == Device::Cuda ? cuda::load(segment, options) : cpu::load(segment, options);
+  } catch (const Error& error) {
+    if (error.id() != "engine-incompatible" || file.path.empty()) throw;
+    throw incompatible_engine(file, error.cause());
+  }
+}
+
+const std::vector<std::unique_ptr<Program>>& EngineState::programs() const {
+  const std::lock_guard lock(loading_);
+  while (programs_.size() < plan().segments.size())
+    programs_.push_back(load_segment(plan().segments[programs_.size()]));
+  return programs_;
+}
+
+Engine make_engine(EngineFile file, const RunOptions& options) {
+  return Engine(std::make_shared<const EngineState>(std::move(file), options));
+}
+
+Engine make_engine(Plan plan, const RunOptions& options) {
+  return make_engine(EngineFile{.plan = std::move(plan)}, options);
+}
+
+Engine::Engine(std::shared_ptr<const EngineState> state) : state_(std::move(state)) {}
+
+Engine Engine::load(const std::string& path, const RunOptions& options) {
+  return make_engine(read_engine_file(path), options);
+}
+
+void Engine::save(const std::string& path) const { write_engine_file(path, state_->file); }
+
+const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
+const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }
+Device Engine::device() const { return state_->plan().segments.front().device; }
+const std::string& Engine::target() const { return state_->plan().segments.front().target; }
+const BuildOptions& Engine::build_options() const { return state_->file.options; }
+const std::vector<Layer>& Engine::layers() const { return state_->layers; }
+const std::vector<Decision>& Engine::decisions() const { return state_->decisions; }
+std::int64_t Engine::arena_bytes() const { return sum_over_segments(state_->plan(), &Segment::arena_bytes); }
+std::int64_t Engine::live_bytes() const { return sum_over_segments(state_->plan(), &Segment::live_bytes); }
+
+}  // namespace pumice

@@ -1,0 +1,37 @@
+// What the copies of an Engine share.
+#pragma once
+
+#include <mutex>
+
+#include "engine/engine_file.h"
+#include "pumice/engine.h"
+#include "runtime/program.h"
+
+namespace pumice {
+
+class EngineState {
+ public:
+  EngineState(EngineFile contents, const RunOptions& options);
+
+  const Plan& plan() const { return *file.plan; }
+  /// One for each segment, loaded on to its device by the first call.
+  const std::vector<std::unique_ptr<Program>>& programs() const;
+
+  EngineFile file;
+  std::vector<TensorInfo> inputs, outputs;
+  std::vector<Layer> layers;
+  std::vector<Decision> decisions;
+
+ private:
+  std::unique_ptr<Program> load_segment(const Segment& segment) const;
+
+  RunOptions options_;
+  mutable std::mutex loading_;
+  mutable std::vector<std::unique_ptr<Program>> programs_;
+};
+
+Engine make_engine(EngineFile file, const RunOptions& options = {});
+/// With no model, as if stripped.
+Engine make_engine(Plan plan, const RunOptions& options = {});
+
+}  // namespace pumice

@@ -1,0 +1,151 @@
+#include "runtime/inputs.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace pumice {
+namespace {
+
+std::vector<std::string> plan_input_names(const Plan& plan) {
+  std::vector<std::string> names;
+  for (const Port& port : plan.inputs) names.push_back(port.name);
+  return names;
+}
+
+std::string quoted_input_list(std::span<const std::string> names) {
+  std::vector<std::string> quoted;
+  for (const std::string& name : names) quoted.push_back(in_quotes(name));
+  return quoted.empty() ? "none" : join(quoted, ", ");
+}
+
+/// Reads the symbols off the inputs' shapes.
+class SymbolBinder {
+ public:
+  explicit SymbolBinder(const Plan& plan) : plan_(plan), set_by_(plan.symbols.size()) {
+    for (const Symbol& symbol : plan.symbols) values_.push_back(symbol.from_data ? symbol.max : symbol.opt);
+  }
+
+  void bind(const Port& port, const Ints& shape) {
+    if (shape.size() != port.type.shape.size()) wrong_shape(port, shape);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (const auto symbol = port.type.shape[axis].as_symbol()) bind_symbol(*symbol, port, shape, axis);
+    }
+  }
+
+  /// Once every input is bound.
+  void check(const Port& port, const Ints& shape) const {
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (port.type.shape[axis].evaluate(values_) != shape[axis]) wrong_shape(port, shape);
+    }
+  }
+
+  const Ints& values() const { return values_; }
+
+ private:
+  void bind_symbol(int index, const Port& port, const Ints& shape, std::size_t axis) {
+    const Symbol& symbol = plan_.symbols[index];
+    const std::int64_t size = shape[axis];
+    if (size < symbol.min || size > symbol.max) {
+      bad_input("input-shape",
+                fmt::format("the input {} is {}, but the engine takes {} to {} on axis {} ({})",
+                            in_quotes(port.name), shape_text(shape), symbol.min, symbol.max, axis,
+                            printable(symbol.name)),
+                "stay in that range, or build the engine with a wider --min-shape and --max-shape");
+    }
+    if (set_by_[index] != nullptr && values_[index] != size) {
+      bad_input("input-shape",
+                fmt::format("the input {} is {}, which makes {} {}, but {} has already made it {}",
+                            in_quotes(port.name), shape_text(shape), in_quotes(symbol.name), size,
+                            in_quotes(set_by_[index]->name), values_[index]),
+                "give that dimension the same size wherever the model names it");
+    }
+    values_[index] = size;
+    set_by_[index] = &port;
+  }
+
+  [[noreturn]] void wrong_shape(const Port& port, const Ints& shape) const {
+    wrong_input_shape(port.name, printable(shape_text(port.type.shape, plan_.symbols)), shape);
+  }
+
+  const Plan& plan_;
+  Ints values_;
+  std::vector<const Port*> set_by_;
+};
+
+}  // namespace
+
+void check_input_type(const std::string& name, DataType expected, DataType given) {
+  if (given == expected) return;
+  bad_input("input-type",
+            fmt::format("the input {} is {}, but the model takes {}", in_quotes(name), name_of(given),
+                        name_of(expected)),
+            fmt::format("convert it to {0} (in NumPy, `array.astype(\"{0}\")`)", name_of(expected)));
+}
+
+void wrong_input_shape(const std::string& name, const std::string& expected, const Ints& given) {
+  bad_input("input-shape",
+            fmt::format("the input {} is {}, but {} is needed", in_quotes(name), shape_text(given), expected),
+            "give a tensor of that shape; where the model leaves a size open, --shape, --min-shape and "
+            "--max-shape choose it when the engine is built");
+}
+
+void unknown_input(const std::string& name, std::span<const std::string> known) {
+  bad_input("input-name", fmt::format("the model has no input {}", in_quotes(name)),
+            "use one of its inputs: " + quoted_input_list(known));
+}
+
+Ints bind_inputs(const Plan& plan, std::span<const Tensor> inputs) {
+  if (inputs.size() != plan.inputs.size()) {
+    bad_input(
+        "input-count",
+        fmt::format("the number of inputs is {}, but the engine takes {}", inputs.size(), plan.inputs.size()),
+        "give these, in this order: " + quoted_input_list(plan_input_names(plan)));
+  }
+  SymbolBinder binder(plan);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    check_input_type(plan.inputs[i].name, plan.inputs[i].type.element, inputs[i].type());
+    binder.bind(plan.inputs[i], inputs[i].shape());
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) binder.check(plan.inputs[i], inputs[i].shape());
+  return binder.values();
+}
+
+void check_specialised_value(const NamedTensors& specialised, const std::string& name, const Tensor& given) {
+  const auto built = specialised.find(name);
+  if (built == specialised.end()) return;
+  const Tensor& value = built->second;
+  if (value.count() == given.count() && value.bytes().text() == given.cast(value.type()).bytes().text())
+    return;
+  bad_input("input-value",
+            fmt::format("the engine was built for another value of the input {}", in_quotes(name)),
+            fmt::format("build it again with --value {}=...", printable(name)));
+}
+
+std::vector<Tensor> order_inputs(const Plan& plan, const NamedTensors& specialised,
+                                 const NamedTensors& given) {
+  const std::vector<std::string> names = plan_input_names(plan);
+  for (const auto& [name, tensor] : given) {
+    if (std::find(names.begin(), names.end(), name) == names.end() && !specialised.contains(name))
+      unknown_input(name, names);
+    check_specialised_value(specialised, name, tensor);
+  }
+  std::vector<Tensor> ordered;
+  std::vector<std::string> missing;
+  for (const std::string& name : names) {
+    const NamedTensors& source = given.contains(name) ? given : specialised;
+    if (source.contains(name)) {
+      ordered.push_back(source.at(name));
+    } else {
+      missing.push_back(name);
+    }
+  }
+  if (!missing.empty()) {
+    bad_input("input-missing", "no tensor was given for " + quoted_input_list(missing),
+              "give one for each input: " + quoted_input_list(names));
+  }
+  return ordered;
+}
+
+}  // namespace pumice
