@@ -46,6 +46,8 @@ class Dim {
   std::optional<int> as_symbol() const;
   /// Whether it is a multiple of `divisor` for all values of the symbols.
   bool is_multiple_of(std::int64_t divisor) const;
+  /// Appends the index of each symbol that it depends on, perhaps more than once.
+  void list_symbols(std::vector<int>& indices) const;
 
   std::int64_t evaluate(std::span<const std::int64_t> symbol_values) const;
   std::int64_t optimum(std::span<const Symbol> symbols) const;
@@ -75,6 +77,8 @@ class Dim {
   std::shared_ptr<const Terms> terms_;
 };
 
+/// Whether they differ for all values of the symbols.
+bool never_equal(const Dim& a, const Dim& b);
 /// `b` must be positive.
 Dim ceil_div(const Dim& a, const Dim& b);
 

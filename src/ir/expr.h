@@ -81,6 +81,8 @@ enum class ScalarOp : std::uint8_t {
 
 /// "Add", "Relu".
 std::string_view name_of(ScalarOp op);
+/// How many arguments it takes. A Load takes one for each axis, and counts as a leaf here.
+int arity_of(ScalarOp op);
 
 struct Term {
   ScalarOp op = ScalarOp::Constant;
@@ -115,5 +117,8 @@ struct Expr {
   bool operator==(const Expr&) const = default;
   void fields(auto&& visit) { visit("terms", terms); }
 };
+
+/// "t0 = Operand#0; t1 = Relu(t0)", for tests and debugging.
+std::string expr_text(const Expr& expr);
 
 }  // namespace pumice

@@ -87,6 +87,7 @@ class Graph {
   /// Changes what a node computes. It keeps its outputs and its origin.
   void rewrite(NodeId node, Op op, std::vector<ValueId> inputs);
   /// Makes `value`'s users, and the graph's outputs, read `replacement`, which takes its name if it has none.
+  /// The node that computes `replacement` goes on reading `value`.
   void replace_uses(ValueId value, ValueId replacement);
   /// Its outputs must have no users.
   void remove(NodeId node);
@@ -100,11 +101,14 @@ class Graph {
   const Type& type(ValueId id) const { return value(id).type; }
   /// Null unless the value is a constant.
   const Tensor* constant(ValueId id) const { return value(id).constant ? &*value(id).constant : nullptr; }
+  std::vector<Type> types(std::span<const ValueId> ids) const;
   /// One more than the highest ValueId.
   int value_count() const { return static_cast<int>(values_.size()); }
 
   const Node& node(NodeId id) const { return nodes_[static_cast<int>(id)].node; }
   Origin& origin(NodeId id) { return nodes_[static_cast<int>(id)].node.origin; }
+  /// One more than the highest NodeId.
+  int node_count() const { return static_cast<int>(nodes_.size()); }
   bool is_removed(NodeId id) const { return nodes_[static_cast<int>(id)].removed; }
 
   std::optional<NodeId> producer(ValueId id) const { return values_[static_cast<int>(id)].producer; }
@@ -116,6 +120,8 @@ class Graph {
 
   /// The nodes, each after those that it reads, and otherwise as near the model's order as can be.
   std::vector<NodeId> order() const;
+  /// Those of order() that the outputs need, for a value or for a symbol.
+  std::vector<NodeId> needed_nodes() const;
 
   /// Checks that the links agree, and that every node's outputs have the shapes that it infers.
   void validate() const;
@@ -131,11 +137,18 @@ class Graph {
     Value value;
     std::optional<NodeId> producer;
     std::vector<NodeId> users;
+    std::vector<int> ports;  // Which input of each user it is.
+    int output_count = 0;
   };
   struct NodeEntry {
     Node node;
     bool removed = false;
+    std::vector<int> places;  // Where it stands among each input's users, so that unlinking is quick.
   };
+
+  ValueId add_value(Value value);
+  void link(NodeId node, int port);
+  void unlink(NodeId node, int port);
 
   std::deque<ValueEntry> values_;
   std::deque<NodeEntry> nodes_;

@@ -352,4 +352,11 @@ std::string_view name_of(const Op& op);
 /// "shape-mismatch".
 std::vector<Type> infer_types(const Op& op, std::span<const Type> inputs);
 
+/// Sizes that depend on symbols fit unless they never can. These are the pairs that infer_types() so took to
+/// be equal: a run with shapes that make them differ must be refused.
+std::vector<std::pair<Dim, Dim>> assumed_equal(const Op& op, std::span<const Type> inputs);
+
+/// As NumPy broadcasts. A size that depends on symbols is never stretched.
+Shape broadcast_shapes(const Shape& a, const Shape& b);
+
 }  // namespace pumice

@@ -1,0 +1,37 @@
+// The inside of a Dim that is not static. Only dim.cpp and dim_values.cpp need it.
+#pragma once
+
+#include <vector>
+
+#include "ir/dim.h"
+
+namespace pumice {
+
+/// A symbol, or something that a polynomial cannot spell.
+struct DimFactor {
+  // Engines store these by number.
+  enum class Kind : std::uint8_t { Symbol, Quotient, Min, Max };
+  Kind kind = Kind::Symbol;
+  int symbol = 0;
+  Dim a, b;
+};
+
+struct DimMonomial {
+  std::int64_t coefficient = 0;
+  /// Sorted.
+  std::vector<DimFactor> factors;
+};
+
+struct Dim::Terms {
+  /// Highest first. None is zero, and each has a factor.
+  std::vector<DimMonomial> monomials;
+
+  /// With the constant, if it is not zero, as a last monomial of no factors.
+  static std::vector<DimMonomial> expand(const Dim& dim);
+  /// The canonical form of a sum.
+  static Dim collect(std::vector<DimMonomial> sum);
+  /// A total order: negative, zero or positive.
+  static int compare(const Dim& a, const Dim& b);
+};
+
+}  // namespace pumice
