@@ -14,8 +14,8 @@ Engine build_engine(const std::string& path, const BuildOptions& options = {}, c
 /// An engine that is ready on its device, from an ONNX file or an engine file.
 ///
 /// An engine file keeps the options that it was built with. If it is for another GPU or from another version
-/// of Pumice, it is rebuilt in memory, with a notice; of `options`, that uses only `tune`, `cache_dir`,
-/// `progress` and `notice`.
+/// of Pumice, it is rebuilt in memory, with a notice; of `options`, that uses only `tune`, `candidates`,
+/// `cache_dir`, `progress` and `notice`.
 Engine open_engine(const std::string& path, const BuildOptions& options = {}, const RunOptions& run = {});
 
 }  // namespace pumice

@@ -29,6 +29,7 @@ Engine build_engine(const onnx::ModelFile& model, const BuildOptions& options, c
                     .options = stored_options(options)};
   // "auto" is settled now, so that a rebuild never moves the engine to another device unasked.
   engine.options.device = engine.plan->segments.front().device;
+  engine.options.plan_only = options.plan_only;
   return make_engine(std::move(engine), run);
 }
 
@@ -45,6 +46,7 @@ onnx::ModelFile model_of(const EngineFile& engine) {
 BuildOptions options_for_rebuild(const EngineFile& engine, const BuildOptions& local) {
   BuildOptions options = engine.options;
   options.tune = local.tune;
+  options.candidates = local.candidates;
   options.cache_dir = local.cache_dir;
   options.progress = local.progress;
   options.notice = local.notice;

@@ -25,6 +25,12 @@ std::int64_t sum_over_segments(const Plan& plan, std::int64_t Segment::*figure) 
   return sum;
 }
 
+void require_compiled(const EngineFile& engine, std::string_view use) {
+  if (!engine.options.plan_only) return;
+  bad_input("plan-only", fmt::format("the engine was only planned, so it cannot be {}", use),
+            "build it without BuildOptions::plan_only");
+}
+
 }  // namespace
 
 EngineState::EngineState(EngineFile contents, const RunOptions& options)
@@ -50,6 +56,7 @@ std::unique_ptr<Program> EngineState::load_segment(const Segment& segment) const
 }
 
 const std::vector<std::unique_ptr<Program>>& EngineState::programs() const {
+  require_compiled(file, "run");
   const std::lock_guard lock(loading_);
   while (programs_.size() < plan().segments.size())
     programs_.push_back(load_segment(plan().segments[programs_.size()]));
@@ -70,7 +77,10 @@ Engine Engine::load(const std::string& path, const RunOptions& options) {
   return make_engine(read_engine_file(path), options);
 }
 
-void Engine::save(const std::string& path) const { write_engine_file(path, state_->file); }
+void Engine::save(const std::string& path) const {
+  require_compiled(state_->file, "saved");
+  write_engine_file(path, state_->file);
+}
 
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }

@@ -1,0 +1,17 @@
+# Reports, and the programs. CLI11 and nlohmann-json are used as headers only.
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_library(pumice_tools STATIC)
+pumice_sources(pumice_tools src/report src/cli)
+target_link_libraries(pumice_tools PUBLIC pumice_compiler PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(pumice src/cli/pumice/main.cpp)
+target_link_libraries(pumice PRIVATE pumice_tools CLI11::CLI11)
+
+# Optimising these takes longer than the rest of the programs together, and gains nothing.
+set_source_files_properties(src/cli/pumice/main.cpp src/report/json.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
+if(TARGET pumice_cpu)
+  add_dependencies(pumice pumice_cpu)
+endif()

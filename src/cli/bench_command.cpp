@@ -1,0 +1,21 @@
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/input_tensors.h"
+#include "cli/terminal.h"
+
+namespace pumice::cli {
+
+void BenchCommand::run() const {
+  Model model(build);
+  if (!json.empty() && json != "-") check_writable(json);
+  const NamedTensors given = read_inputs(inputs, model.inputs());
+  model.specialise(given);
+
+  const Engine engine = model.ready();
+  const report::Benchmark benchmark =
+      report::run_benchmark(engine, complete_inputs(engine, given, model.options().shapes), timing);
+  if (!json.empty()) write_report(json, report::benchmark_json(engine, benchmark));
+  if (json != "-") print_result(report::benchmark_text(engine, benchmark));
+}
+
+}  // namespace pumice::cli

@@ -1,0 +1,42 @@
+// The commands of `pumice`. Each throws an Error if it fails.
+#pragma once
+
+#include "cli/flags.h"
+#include "report/benchmark.h"
+
+namespace pumice::cli {
+
+struct InputFlags {
+  /// NAME=FILE. Several for one input make a batch.
+  std::vector<std::string> files;
+  ImageFlags image;
+};
+
+struct BuildCommand {
+  BuildFlags build;
+  std::string output;
+
+  void run() const;
+};
+
+struct RunCommand {
+  BuildFlags build;
+  InputFlags inputs;
+  std::string output_dir, labels;
+  int top = 5;
+
+  void run() const;
+};
+
+struct BenchCommand {
+  BuildFlags build;
+  InputFlags inputs;
+  report::BenchmarkOptions timing;
+  std::string json;
+
+  void run() const;
+};
+
+void print_devices();
+
+}  // namespace pumice::cli

@@ -1,0 +1,50 @@
+// The command line's flags, as they were typed. One that was not given is empty.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/preprocess.h"
+#include "pumice/engine.h"
+
+namespace pumice::cli {
+
+/// For every command that compiles.
+struct BuildFlags {
+  std::string model;
+  std::string device, target, precision, sparsity;
+  std::vector<std::string> shapes, min_shapes, max_shapes, values;
+  int threads = 0, gpu = 0, candidates = BuildOptions().candidates;
+  bool no_tune = false, strip = false, check_bounds = false;
+  std::string cache_dir;
+};
+
+/// For every command that reads images.
+struct ImageFlags {
+  std::string preset, fit, interpolation, layout, scale, mean, deviation;
+  double crop_fraction = 0;
+  bool bgr = false;
+};
+
+/// Changes `options` by the flags that were given. Shapes and values are checked against `inputs`.
+void apply_build_flags(const BuildFlags& flags, const std::vector<io::InputSlot>& inputs,
+                       BuildOptions& options);
+
+io::Preprocessing preprocessing_from(const ImageFlags& flags);
+
+struct Assignment {
+  const io::InputSlot* input = nullptr;
+  std::string value;
+};
+
+/// NAME=VALUE, where either may hold an "=", or VALUE alone for a model with one input.
+Assignment parse_assignment(std::string_view flag, const std::string& text,
+                            const std::vector<io::InputSlot>& inputs);
+
+/// "1x3x224x224", "1,3,224,224" or "scalar".
+Ints parse_shape(std::string_view flag, std::string_view text);
+InputShapes parse_shapes(std::string_view flag, const std::vector<std::string>& texts,
+                         const std::vector<io::InputSlot>& inputs);
+
+}  // namespace pumice::cli

@@ -1,0 +1,123 @@
+#include "cli/model.h"
+
+#include <algorithm>
+
+#include "api/building.h"
+#include "base/errors.h"
+#include "base/text.h"
+#include "cli/terminal.h"
+#include "runtime/inputs.h"
+
+namespace pumice::cli {
+namespace {
+
+std::vector<io::InputSlot> slots_of_plan(const Plan& plan, const NamedTensors& specialised) {
+  std::vector<io::InputSlot> slots;
+  for (const Port& port : plan.inputs) {
+    slots.push_back({.name = port.name, .type = port.type.element});
+    for (const Dim& size : port.type.shape)
+      slots.back().shape.push_back(size.is_static() ? size.value() : -1);
+  }
+  for (const auto& [name, value] : specialised)
+    slots.push_back({.name = name, .type = value.type(), .shape = value.shape()});
+  return slots;
+}
+
+bool fits_slot(const io::InputSlot& slot, const Ints& shape) {
+  return std::equal(slot.shape.begin(), slot.shape.end(), shape.begin(), shape.end(),
+                    [](std::int64_t wanted, std::int64_t size) { return wanted < 0 || wanted == size; });
+}
+
+/// Whether the engine takes each of `shapes` as it is.
+bool plan_takes_shapes(const Plan& plan, const InputShapes& shapes) {
+  return std::all_of(plan.inputs.begin(), plan.inputs.end(), [&](const Port& port) {
+    const auto given = shapes.find(port.name);
+    return given == shapes.end() ||
+           std::equal(port.type.shape.begin(), port.type.shape.end(), given->second.begin(),
+                      given->second.end(), [&](const Dim& size, std::int64_t wanted) {
+                        return size.lower_bound(plan.symbols) <= wanted &&
+                               wanted <= size.upper_bound(plan.symbols);
+                      });
+  });
+}
+
+}  // namespace
+
+Model::Model(const BuildFlags& flags) : run_{.threads = flags.threads, .gpu = flags.gpu} {
+  if (is_engine_file(flags.model)) {
+    open_engine(flags);
+  } else {
+    onnx_ = onnx::read_model(flags.model);
+    inputs_ = onnx::declared_inputs(*onnx_);
+  }
+  apply_build_flags(flags, inputs_, options_);
+  options_.progress = show_progress;
+  options_.notice = print_notice;
+
+  const InputShapes shapes = parse_shapes("--shape", flags.shapes, inputs_);
+  const bool has_range = !flags.min_shapes.empty() || !flags.max_shapes.empty();
+  for (io::InputSlot& slot : inputs_) {
+    if (shapes.contains(slot.name) && !has_range) slot.shape = shapes.at(slot.name);
+  }
+}
+
+void Model::open_engine(const BuildFlags& flags) {
+  engine_ = read_engine_file(flags.model);
+  options_ = engine_->options;
+  if (engine_->plan) {
+    inputs_ = slots_of_plan(*engine_->plan, options_.values);
+  } else if (engine_->has_model()) {
+    inputs_ = onnx::declared_inputs(onnx());
+  } else {
+    throw incompatible_engine(*engine_, other_plan_version(*engine_));
+  }
+}
+
+const onnx::ModelFile& Model::onnx() {
+  if (!onnx_) onnx_ = model_of(*engine_);
+  return *onnx_;
+}
+
+void Model::specialise(const NamedTensors& tensors) {
+  if (is_engine()) return;
+  for (const io::InputSlot& slot : inputs_) {
+    if (!tensors.contains(slot.name)) continue;
+    const Tensor& tensor = tensors.at(slot.name);
+    check_input_type(slot.name, slot.type, tensor.type());
+    // A model that declares no shape at all looks like one that declares a scalar.
+    if (!slot.shape.empty() && !fits_slot(slot, tensor.shape()))
+      wrong_input_shape(slot.name, io::slot_shape_text(slot), tensor.shape());
+    if (slot.decides_shapes) options_.values.try_emplace(slot.name, tensor);
+    const bool has_range = options_.min_shapes.contains(slot.name) || options_.max_shapes.contains(slot.name);
+    if (slot.shape != tensor.shape() && !has_range && !options_.values.contains(slot.name))
+      options_.shapes.try_emplace(slot.name, tensor.shape());
+  }
+}
+
+bool Model::keeps_engine() const {
+  if (!is_engine()) return false;
+  // These flags choose how an engine runs, or name what it already is.
+  const BuildOptions& built = engine_->options;
+  BuildOptions wanted = options_;
+  wanted.threads = built.threads;
+  if (wanted.device == Device::Auto) wanted.device = built.device;
+  if (engine_->plan) {
+    if (wanted.target == engine_->plan->segments.front().target) wanted.target = built.target;
+    if (plan_takes_shapes(*engine_->plan, wanted.shapes)) wanted.shapes = built.shapes;
+  }
+  if (same_stored_options(wanted, built)) return true;
+  if (engine_->has_model()) {
+    print_notice(
+        fmt::format("the flags differ from those that {} was built with, so it is being rebuilt in memory",
+                    in_quotes(engine_->path)));
+  }
+  return false;
+}
+
+Engine Model::build() { return build_engine(onnx(), options_, run_); }
+
+Engine Model::current() { return keeps_engine() ? current_engine(*engine_, options_, run_) : build(); }
+
+Engine Model::ready() { return keeps_engine() ? ready_engine(*engine_, options_, run_) : build(); }
+
+}  // namespace pumice::cli

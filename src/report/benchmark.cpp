@@ -1,0 +1,163 @@
+#include "report/benchmark.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
+#include "report/summary.h"
+#include "report/table.h"
+
+namespace pumice::report {
+namespace {
+
+constexpr int kFewestTimedRuns = 10, kMostTimedRuns = 100'000, kMostLayerRuns = 100;
+
+/// SplitMix64, since the standard library's distributions differ between its versions.
+std::uint64_t next_random_bits(std::uint64_t& state) {
+  std::uint64_t bits = state += 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+/// Box and Muller's transform.
+float normal_from_bits(std::uint64_t bits) {
+  const float radius = static_cast<float>((bits >> 40) + 1) * 0x1p-24f;
+  const float turn = static_cast<float>(bits & 0xffffff) * 0x1p-24f;
+  return std::sqrt(-2 * std::log(radius)) * std::cos(2 * std::numbers::pi_v<float> * turn);
+}
+
+int runs_that_fit(double ms, double ms_each, int fewest) {
+  return static_cast<int>(std::clamp<double>(ms / std::max(ms_each, 1e-4), fewest, kMostTimedRuns));
+}
+
+/// Gives the time of one run.
+double warm_up(Context& context, double warmup_ms) {
+  const Stopwatch watch;
+  double ms_each = context.time_runs(1).front();
+  while (watch.ms() < warmup_ms)
+    ms_each = statistics_of(context.time_runs(runs_that_fit(warmup_ms / 8, ms_each, 1))).median;
+  return ms_each;
+}
+
+std::vector<double> time_whole_runs(Context& context, const std::vector<Tensor>& inputs, int most,
+                                    double budget_ms) {
+  std::vector<double> times;
+  const Stopwatch all;
+  while (std::ssize(times) < most && (std::ssize(times) < kFewestTimedRuns || all.ms() < budget_ms)) {
+    const Stopwatch one;
+    context.run(inputs);
+    times.push_back(one.ms());
+  }
+  return times;
+}
+
+std::vector<std::string> statistics_row(std::string name, const std::vector<double>& samples) {
+  const Statistics times = statistics_of(samples);
+  std::vector<std::string> row{std::move(name)};
+  for (const double ms : {times.min, times.median, times.mean, times.p99, times.max})
+    row.push_back(fmt::format("{:.4f}", ms));
+  row.push_back(std::to_string(samples.size()));
+  return row;
+}
+
+std::string layer_times_text(const std::vector<Layer>& layers) {
+  const double total = total_ms(layers);
+  std::vector<std::vector<std::string>> rows;
+  for (const Layer& layer : layers) {
+    const double ms = std::max(layer.time_ms, 1e-9);
+    rows.push_back({std::to_string(rows.size()), fmt::format("{:.1f}", layer.time_ms * 1000),
+                    fmt::format("{:.1f}%", 100 * ms / std::max(total, ms)),
+                    fmt::format("{:.2f}", layer.operations / ms / 1e9),
+                    fmt::format("{:.0f}", layer.bytes / ms / 1e6), shortened(layer.name, 44), layer.kernel});
+  }
+  rows.push_back({"", fmt::format("{:.1f}", total * 1000), "", "", "", "in all, timed one by one"});
+  return table_text({{"#", Align::Right},
+                     {"us", Align::Right},
+                     {"share", Align::Right},
+                     {"Top/s", Align::Right},
+                     {"GB/s", Align::Right},
+                     {"layer"},
+                     {"kernel"}},
+                    rows);
+}
+
+}  // namespace
+
+double percentile_of(std::vector<double> samples, double percent) {
+  ensure(!samples.empty(), "statistics need a sample");
+  const auto rank = static_cast<std::int64_t>(std::ceil(percent * static_cast<double>(samples.size()) / 100));
+  const auto nth = samples.begin() + std::clamp<std::int64_t>(rank - 1, 0, std::ssize(samples) - 1);
+  std::nth_element(samples.begin(), nth, samples.end());
+  return *nth;
+}
+
+Statistics statistics_of(std::vector<double> samples) {
+  const double p99 = percentile_of(samples, 99);
+  std::sort(samples.begin(), samples.end());
+  const std::size_t count = samples.size();
+  return {.min = samples.front(),
+          .median = (samples[(count - 1) / 2] + samples[count / 2]) / 2,
+          .mean = std::accumulate(samples.begin(), samples.end(), 0.0) / static_cast<double>(count),
+          .p99 = p99,
+          .max = samples.back()};
+}
+
+Tensor seeded_input(DataType type, const Ints& shape, std::uint64_t seed) {
+  const Tensor values(is_float(type) ? DataType::Float32 : DataType::UInt8, shape);
+  if (is_float(type)) {
+    for (float& value : values.elements<float>()) value = normal_from_bits(next_random_bits(seed));
+  } else {
+    const int shift = type == DataType::UInt8 || type == DataType::Int8 ? 56 : 63;
+    for (std::uint8_t& value : values.elements<std::uint8_t>()) value = next_random_bits(seed) >> shift;
+  }
+  return values.cast(type);
+}
+
+std::vector<Tensor> seeded_inputs(const Engine& engine) {
+  std::vector<Tensor> inputs;
+  for (const TensorInfo& input : engine.inputs())
+    inputs.push_back(seeded_input(input.type, input.shape, inputs.size()));
+  return inputs;
+}
+
+Benchmark run_benchmark(const Engine& engine, const std::vector<Tensor>& inputs,
+                        const BenchmarkOptions& options) {
+  Context context = engine.create_context();
+  context.run(inputs);
+  const double ms_each = warm_up(context, options.warmup_ms), duration_ms = 1000 * options.duration_s;
+  const int runs =
+      options.iterations > 0 ? options.iterations : runs_that_fit(duration_ms, ms_each, kFewestTimedRuns);
+
+  Benchmark benchmark{.compute_ms = context.time_runs(runs)};
+  for (const Tensor& input : inputs) benchmark.input_shapes.push_back(input.shape());
+  if (options.layers) {
+    benchmark.layers = engine.layers();
+    const std::vector<double> times = context.time_layers(std::min(runs, kMostLayerRuns));
+    for (std::size_t i = 0; i < times.size(); ++i) {
+      benchmark.layers[i].time_ms = times[i];
+      benchmark.layers[i].time_measured = true;
+    }
+  }
+  benchmark.latency_ms = time_whole_runs(context, inputs, runs, duration_ms / 4);
+  return benchmark;
+}
+
+std::string benchmark_text(const Engine& engine, const Benchmark& benchmark) {
+  std::string text = benchmark.layers.empty() ? "" : layer_times_text(benchmark.layers) + '\n';
+  text += engine_headline(engine);
+  for (std::size_t i = 0; i < engine.inputs().size(); ++i)
+    text += fmt::format(", {} {}", printable(engine.inputs()[i].name), shape_text(benchmark.input_shapes[i]));
+  std::vector<Column> columns{{"ms"}};
+  for (const char* heading : {"min", "median", "mean", "p99", "max", "runs"})
+    columns.push_back({heading, Align::Right});
+  text += '\n' + table_text(columns, {statistics_row("compute (data on the device)", benchmark.compute_ms),
+                                      statistics_row("latency (with the copies)", benchmark.latency_ms)});
+  return text + fmt::format("throughput: {:.1f} runs/s\n", benchmark.throughput_qps());
+}
+
+}  // namespace pumice::report
