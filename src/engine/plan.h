@@ -45,17 +45,32 @@ struct Segment {
   }
 };
 
+/// Two sizes that a node needs to be equal, though they are not for every shape in the engine's range.
+struct ShapeCondition {
+  Dim a, b;
+  std::string node;
+
+  void fields(auto&& visit) {
+    visit("a", a);
+    visit("b", b);
+    visit("node", node);
+  }
+};
+
 struct Plan {
   std::vector<Symbol> symbols;
   std::vector<Port> inputs, outputs;
   /// Each takes the outputs of the one before.
   std::vector<Segment> segments;
+  /// Inputs whose shapes break one are refused.
+  std::vector<ShapeCondition> conditions;
 
   void fields(auto&& visit) {
     visit("symbols", symbols);
     visit("inputs", inputs);
     visit("outputs", outputs);
     visit("segments", segments);
+    visit("conditions", conditions);
   }
 };
 

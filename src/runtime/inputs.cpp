@@ -74,6 +74,20 @@ class SymbolBinder {
   std::vector<const Port*> set_by_;
 };
 
+void check_shape_conditions(const Plan& plan, std::span<const Tensor> inputs, const Ints& symbol_values) {
+  for (const ShapeCondition& condition : plan.conditions) {
+    const std::int64_t a = condition.a.evaluate(symbol_values), b = condition.b.evaluate(symbol_values);
+    if (a == b) continue;
+    std::vector<std::string> shapes;
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      shapes.push_back(in_quotes(plan.inputs[i].name) + " is " + shape_text(inputs[i].shape()));
+    bad_input("input-shape",
+              fmt::format("where {}, the node {} gets the sizes {} and {}, which must be equal",
+                          join(shapes, " and "), in_quotes(condition.node), a, b),
+              "use sizes that the model accepts, such as multiples of its total stride");
+  }
+}
+
 }  // namespace
 
 void check_input_type(const std::string& name, DataType expected, DataType given) {
@@ -109,6 +123,7 @@ Ints bind_inputs(const Plan& plan, std::span<const Tensor> inputs) {
     binder.bind(plan.inputs[i], inputs[i].shape());
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) binder.check(plan.inputs[i], inputs[i].shape());
+  check_shape_conditions(plan, inputs, binder.values());
   return binder.values();
 }
 
