@@ -15,3 +15,9 @@ set_source_files_properties(src/cli/pumice/main.cpp src/report/json.cpp
 if(TARGET pumice_cpu)
   add_dependencies(pumice pumice_cpu)
 endif()
+
+add_executable(example-build-and-run examples/build_and_run.cpp)
+target_link_libraries(example-build-and-run PRIVATE pumice_compiler)
+
+# All that a user needs: everything but the tests.
+add_custom_target(programs DEPENDS pumice example-build-and-run)

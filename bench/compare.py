@@ -1,0 +1,191 @@
+"""Times Pumice and its peer, one after the other on this machine, and checks Pumice's output against FP32.
+
+On a GPU the peer is the faster mode of peer.py, always dense and in FP16. On the CPU it is ONNX Runtime in
+FP32, with the same threads. Both are timed with the data on the device. Exits 1 if an output is wrong.
+"""
+
+import argparse
+import itertools
+import json
+import multiprocessing
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import driver
+from driver import Pumice, PumiceError
+from prepare import ModelFiles
+
+# The largest relative L2 error against FP32. The INT8 limit only catches a broken kernel: with seeded weights
+# the noise of quantization is not a measure of accuracy, which accuracy.py checks on trained models.
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "int8": 0.2, "int8-qdq": 0.2}
+
+
+@dataclass
+class Row:
+    model: str
+    batch: int
+    precision: str
+    weights: str
+    target: str
+    ms: float | None = None
+    error: float | None = None
+    build_s: float | None = None
+    failure: str = ""
+    peer_ms: dict[str, float] = field(default_factory=dict)
+    bench: dict[str, Any] = field(default_factory=dict)
+
+    HEADING = (
+        f"{'model':20}{'batch':>5} {'precision':10}{'weights':8}{'target':8}"
+        f"{'ms':>9}{'error':>9}{'build s':>8}{'peer ms':>9}{'speed-up':>9}  peer"
+    )
+
+    def text(self) -> str:
+        line = f"{self.model:20}{self.batch:5} {self.precision:10}{self.weights:8}{self.target:8}"
+        if self.ms is not None:
+            line += f"{self.ms:9.3f}{self.error:9.1e}{self.build_s:8.1f}"
+            if self.peer_ms:
+                mode, best = min(self.peer_ms.items(), key=lambda item: item[1])
+                line += f"{best:9.3f}{best / self.ms:8.2f}x  {mode}"
+        return f"{line}  FAILED: {self.failure}" if self.failure else line
+
+
+class Comparison:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.pumice = Pumice(args.pumice, args.timeout)
+        self.gpu = None if args.device == "cpu" else self.pumice.gpu()
+        self.on_gpu = self.gpu is not None or args.device == "cuda"
+        precisions = args.precisions or ["fp16" if self.on_gpu else "fp32"]
+        batches = args.batches or ([1, 128] if self.on_gpu else [1])
+        self.rows = [
+            Row(model.partition(":")[0], *rest)
+            for model in args.models
+            for rest in itertools.product(
+                own_batches(model) or batches, precisions, args.weights, args.targets
+            )
+        ]
+
+    def files(self, model: str, weights: str = "dense") -> ModelFiles:
+        return ModelFiles(self.args.work, model, weights == "sparse")
+
+    def prepare(self) -> None:
+        """All the work for the CPU comes first, so that none of it disturbs a timing."""
+        self.args.work.mkdir(parents=True, exist_ok=True)
+        needed = {self.files(row.model, row.weights) for row in self.rows}
+        int8 = any(row.precision.startswith("int8") for row in self.rows)
+        threads = max(1, self.args.threads // len(needed))
+        workers = min(len(needed), self.args.threads)
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+            for job in [pool.submit(files.prepare, int8, threads) for files in needed]:
+                job.result()
+
+    def build_flags(self, row: Row, shape: tuple[int, ...]) -> list[object]:
+        files = self.files(row.model, row.weights)
+        return [
+            files.path("-qdq.onnx" if row.precision == "int8-qdq" else ".onnx"),
+            *driver.device_flags("cuda" if self.on_gpu else "cpu", row.target),
+            *("--precision", row.precision.removesuffix("-qdq")),
+            *(["--calib", files.path(".cache")] if row.precision == "int8" else []),
+            *("--shape", "x".join(map(str, shape)), "--threads", self.args.threads, "--strip"),
+            *shlex.split(self.args.flags),
+        ]
+
+    def time_pumice(self, row: Row) -> None:
+        images, expected = self.files(row.model, row.weights).batch(row.batch)
+        with tempfile.TemporaryDirectory() as folder:
+            engine, report = Path(folder, "engine"), Path(folder, "bench.json")
+            start = time.monotonic()
+            self.pumice("build", *self.build_flags(row, images.shape), "-o", engine)
+            row.build_s = time.monotonic() - start
+            row.error = driver.relative_l2(self.pumice.run_array(engine, images), expected)
+            layers = ["--layers"] if self.args.layers else []
+            self.pumice("bench", engine, "--json", report, "--duration", self.args.duration, *layers)
+            row.bench = json.loads(report.read_text())
+        row.ms = row.bench["compute_ms"]["median"]
+        if row.error > TOLERANCES[row.precision]:
+            row.failure = f"the error is over {TOLERANCES[row.precision]:g}"
+
+    def time_onnx_runtime(self, row: Row) -> None:
+        files = self.files(row.model, row.weights)
+        session = driver.onnx_runtime(files.path(".onnx"), self.args.threads)
+        feed = {"input": files.batch(row.batch)[0]}
+        warmup, times = 3, list[float]()
+        while len(times) < warmup + 10 or sum(times[warmup:]) < self.args.duration:
+            start = time.perf_counter()
+            session.run(None, feed)
+            times.append(time.perf_counter() - start)
+        row.peer_ms["onnxruntime"] = 1000 * statistics.median(times[warmup:])
+
+    def time_pytorch(self, mode: str) -> bool:
+        jobs = dict.fromkeys(f"{row.model}:{row.batch}" for row in self.rows)
+        command = [sys.executable, str(Path(__file__).with_name("peer.py")), mode, "--json", *jobs]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as peer:
+            assert peer.stdout
+            for result in (json.loads(line) for line in peer.stdout if line.startswith("{")):
+                print(f"peer {mode}: {result}", file=sys.stderr, flush=True)
+                for row in self.rows:
+                    if (row.model, row.batch) == (result["model"], result["batch"]):
+                        row.peer_ms[mode] = result["ms"]
+                self.save()
+        return peer.returncode == 0
+
+    def save(self) -> None:
+        """After every measurement, so that a run that is cut short keeps what it has."""
+        if self.args.json:
+            rows = [asdict(row) for row in self.rows]
+            partial = self.args.json.with_suffix(".partial")
+            partial.write_text(
+                json.dumps({"gpu": self.gpu, "threads": self.args.threads, "rows": rows}, indent=1)
+            )
+            partial.replace(self.args.json)
+
+    def run(self) -> bool:
+        self.prepare()
+        print(Row.HEADING, file=sys.stderr)
+        for row in self.rows:
+            try:
+                self.time_pumice(row)
+            except PumiceError as error:
+                row.failure = str(error)
+            if not self.on_gpu and self.args.peer != "none":
+                self.time_onnx_runtime(row)
+            print(row.text(), file=sys.stderr, flush=True)
+            self.save()
+        modes = {"both": ["cudnn", "compile"], "none": []}.get(self.args.peer, [self.args.peer])
+        peers_ran = [self.time_pytorch(mode) for mode in modes if self.on_gpu]
+        print(self.gpu or f"cpu, {self.args.threads} threads", Row.HEADING, sep="\n")
+        print(*(row.text() for row in self.rows), sep="\n")
+        return all(peers_ran) and not any(row.failure for row in self.rows)
+
+
+def own_batches(model: str) -> list[int]:
+    return [int(batch) for batch in model.partition(":")[2].split(",") if batch]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    driver.add_common_arguments(parser)
+    add = parser.add_argument
+    add("--models", nargs="+", default=["resnet50"], metavar="NAME[:BATCH,...]", help="of zoo.py")
+    add("--batches", nargs="+", type=int, help="default: 1 and 128 on a GPU, 1 on the CPU")
+    add("--precisions", nargs="+", choices=TOLERANCES, help="int8 takes its scales from a calibration cache")
+    add("--weights", nargs="+", choices=["dense", "sparse"], default=["dense"], help="sparse is 2:4")
+    add("--peer", choices=["both", "cudnn", "compile", "none"], default="both", help="PyTorch's modes")
+    add("--threads", type=int, default=driver.core_count())
+    add("--duration", type=float, default=1, help="seconds to time each engine for")
+    add("--layers", action="store_true", help="put each layer's time in the JSON")
+    add("--work", type=Path, default=driver.ROOT / "build/zoo", help="keeps the exported models")
+    add("--json", type=Path)
+    return 0 if Comparison(parser.parse_args()).run() else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

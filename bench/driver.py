@@ -1,0 +1,98 @@
+"""What the benchmark and the accuracy checks share: running `pumice` and ONNX Runtime."""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class PumiceError(Exception):
+    """`pumice` failed. The text is what it printed."""
+
+
+class Pumice:
+    def __init__(self, program: Path, timeout_s: float) -> None:
+        self.program = program
+        self.timeout_s = timeout_s
+
+    def __call__(self, *arguments: object) -> str:
+        command = [str(self.program), *map(str, arguments)]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=self.timeout_s)
+        except subprocess.TimeoutExpired:
+            raise PumiceError(f"no end after {self.timeout_s:g} s: {' '.join(command)}") from None
+        if done.returncode != 0:
+            message = done.stderr[max(done.stderr.find("error["), 0) :].strip()[:1500]
+            raise PumiceError(f"status {done.returncode}: {message}")
+        return done.stdout
+
+    def run(self, model: Path, inputs: Sequence[object], *flags: object) -> list[Array]:
+        """`inputs` are the values of --input."""
+        with tempfile.TemporaryDirectory() as folder:
+            self("run", model, *(f"--input={item}" for item in inputs), "--output-dir", folder, *flags)
+            return [np.load(Path(folder, f"output_{i}.npy")) for i in range(len(os.listdir(folder)))]
+
+    def run_array(self, model: Path, array: Array, *flags: object) -> list[Array]:
+        with tempfile.NamedTemporaryFile(suffix=".npy") as file:
+            np.save(file.name, array)
+            return self.run(model, [file.name], *flags)
+
+    def gpu(self) -> str | None:
+        """The first GPU's description."""
+        for line in self("devices").splitlines():
+            words = line.split(maxsplit=2)
+            if words[:2] == ["cuda:0", "available"]:
+                return words[2]
+        return None
+
+
+def add_common_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--pumice", type=Path, default=ROOT / "build/pumice", help="the program")
+    parser.add_argument("--device", choices=["auto", "cuda", "cpu"], default="auto")
+    parser.add_argument(
+        "--targets", nargs="+", default=["native"], metavar="T", help="native (default), sm_87, ..."
+    )
+    parser.add_argument("--timeout", type=float, default=300, help="seconds for each call of pumice")
+    parser.add_argument("--flags", default="", help="further build flags, as in --flags='--no-tune'")
+
+
+def device_flags(device: str, target: str) -> list[str]:
+    return ["--device", device] if target == "native" else ["--target", target]
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def onnx_runtime(
+    model: Path | bytes, threads: int = 0, optimise: bool = True
+) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or core_count()
+    options.log_severity_level = 3
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model if isinstance(model, bytes) else str(model)
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def relative_l2(actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    """The worst over the outputs. It is infinite for a wrong count, shape or type, or a NaN."""
+    if [(a.shape, a.dtype) for a in actual] != [(e.shape, e.dtype) for e in expected]:
+        return float("inf")
+    worst = 0.0
+    for got, wanted in zip(actual, expected, strict=True):
+        wide = wanted.astype(np.float64)
+        error = float(np.linalg.norm(got - wide) / max(float(np.linalg.norm(wide)), 1e-30))
+        worst = max(worst, error if np.isfinite(error) else float("inf"))
+    return worst

@@ -1,0 +1,70 @@
+# What scripts/setup and scripts/test share. Source it from the root of the tree.
+
+say() { echo "== $*" >&2; }
+
+fail() {
+  echo "error: $1" >&2
+  echo "  fix: $2" >&2
+  exit 1
+}
+
+build_packages=(
+  g++ cmake ninja-build protobuf-compiler libprotobuf-dev libonnx-dev flatbuffers-compiler libflatbuffers-dev
+  libxxhash-dev libdnnl-dev ocl-icd-opencl-dev libfmt-dev libcli11-dev nlohmann-json3-dev libstb-dev
+  libgtest-dev
+)
+
+# Installs those of the packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "this system has no apt, so it must already have its own versions of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  local by_hand="as root, run: apt-get update && apt-get install ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "packages are missing, and there is no sudo to install them with" "$by_hand"
+    as_root=(sudo)
+  fi
+  say "installing ${missing[*]}"
+  # One dead third-party source fails the update, though the packages can still be had.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    "${missing[@]}" >/dev/null || fail "apt could not install the packages" "$by_hand"
+}
+
+# Makes .venv, if need be, and runs pip install in it.
+pip_install() {
+  if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+    install_packages python3 python3-venv ca-certificates
+    python3 -m venv --clear .venv
+  fi
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+# Builds the targets, or everything, in build/.
+build() {
+  [[ -f build/build.ninja ]] || cmake -S . -B build -G Ninja --log-level=WARNING
+  # A compiler can take 1 GB, which is more than a Jetson has for each core.
+  local cores gigabytes
+  cores=$(nproc) gigabytes=$(awk '/^MemTotal/ { print int($2 / 1e6) + 1 }' /proc/meminfo)
+  ninja -C build -j "$((cores < gigabytes ? cores : gigabytes))" "$@"
+}
+
+# Whether `pumice devices` lists this one as available.
+is_available() { [[ $'\n'$(build/pumice devices) =~ $'\n'$1\ +available ]]; }
+
+# NVIDIA's own package of NVRTC, for the driver's version of CUDA, or for the newest where there is no driver.
+install_nvrtc() {
+  local version package=nvidia-cuda-nvrtc
+  version=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\.[0-9]*\).*/\1/p') || true
+  [[ $version == 1[23].* ]] || version=13.0
+  [[ $version == 12.* ]] && package+=-cu12
+  say "installing $package $version into .venv"
+  pip_install "$package==$version.*" || pip_install "$package==${version%.*}.*" ||
+    fail "pip could not install $package" "install the CUDA toolkit, version 12 or 13"
+}
