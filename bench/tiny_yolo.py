@@ -65,6 +65,8 @@ class TinyYoloV7(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.output_names = ["stride8", "stride16", "stride32"]
+        # With no shortcuts, 58 random layers amplify rounding a hundredfold unless most units are active.
+        self.norm_bias = 0.5
         self.stem = nn.Sequential(conv(3, 32, 3, 2), conv(32, 64, 3, 2), Elan(64, 64))
         self.stage3, self.stage4, self.stage5 = (
             nn.Sequential(nn.MaxPool2d(2), Elan(width // 2, width)) for width in (128, 256, 512)

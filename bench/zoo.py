@@ -87,7 +87,7 @@ def make(name: str, batch: int, sparse: bool = False) -> tuple[nn.Module, torch.
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = 1.0
                 nn.init.uniform_(module.weight, 0.1, 0.5)
-                nn.init.normal_(module.bias, 0.1, 0.1)
+                nn.init.normal_(module.bias, getattr(model, "norm_bias", 0.1), 0.1)
             elif isinstance(module, nn.Linear) and not module.weight.any():
                 nn.init.normal_(module.weight, std=0.02)
             if sparse and isinstance(module, nn.Conv2d | nn.Linear):
