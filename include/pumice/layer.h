@@ -25,6 +25,13 @@ struct LayerSparsity {
   bool used = false;
 };
 
+/// A tensor that a layer reads or writes.
+struct LayerTensor {
+  std::string name;  ///< The model's, or a made-up one that starts with "%".
+  DataType type = DataType::Float32;
+  std::vector<std::int64_t> shape;  ///< At the optimum shapes, with its axes in the model's order.
+};
+
 /// One step of an engine: a kernel on a GPU, a primitive or a loop on a CPU.
 struct Layer {
   std::string name;
@@ -40,6 +47,9 @@ struct Layer {
   double bytes = 0;                       ///< Each input read once and each output written once.
   std::optional<LayerSparsity> sparsity;  ///< For a layer with weights.
   std::vector<Decision> decisions;
+  std::vector<LayerTensor> inputs, outputs;  ///< Constants are left out.
+  /// Of one group of a convolution, or of a matrix product with constant weights. Otherwise 0.
+  std::int64_t input_channels = 0, output_channels = 0;
 };
 
 }  // namespace pumice

@@ -1,6 +1,7 @@
 // What an engine holds.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,24 @@ struct Port {
   }
 };
 
+/// The most that a device can do, for saying what bounds a layer. A figure that is not known is 0.
+struct Roofline {
+  /// "H100".
+  std::string device;
+  double memory_gb_per_s = 0;
+  /// What any kernel costs.
+  double launch_us = 0;
+  /// Dense tera-operations a second, by Layer::precision. A multiply-add is two.
+  std::map<std::string, double> tera_operations;
+
+  void fields(auto&& visit) {
+    visit("device", device);
+    visit("memory_gb_per_s", memory_gb_per_s);
+    visit("launch_us", launch_us);
+    visit("tera_operations", tera_operations);
+  }
+};
+
 /// A run of layers on one device.
 struct Segment {
   Device device = Device::Cpu;
@@ -33,6 +52,7 @@ struct Segment {
   std::vector<Decision> decisions;
   /// The activations' memory at the largest shapes, and the most of them that are live at once.
   std::int64_t arena_bytes = 0, live_bytes = 0;
+  Roofline roofline;
 
   void fields(auto&& visit) {
     visit("device", device);
@@ -42,6 +62,7 @@ struct Segment {
     visit("decisions", decisions);
     visit("arena_bytes", arena_bytes);
     visit("live_bytes", live_bytes);
+    visit("roofline", roofline);
   }
 };
 

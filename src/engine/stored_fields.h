@@ -14,6 +14,12 @@ void fields_of(LayerSparsity& sparsity, auto&& visit) {
   visit("used", sparsity.used);
 }
 
+void fields_of(LayerTensor& tensor, auto&& visit) {
+  visit("name", tensor.name);
+  visit("type", tensor.type);
+  visit("shape", tensor.shape);
+}
+
 void fields_of(Layer& layer, auto&& visit) {
   visit("name", layer.name);
   visit("nodes", layer.nodes);
@@ -28,6 +34,10 @@ void fields_of(Layer& layer, auto&& visit) {
   visit("bytes", layer.bytes);
   visit("sparsity", layer.sparsity);
   visit("decisions", layer.decisions);
+  visit("inputs", layer.inputs);
+  visit("outputs", layer.outputs);
+  visit("input_channels", layer.input_channels);
+  visit("output_channels", layer.output_channels);
 }
 
 /// Every option that a rebuild must repeat, and none that concerns only the machine that builds.
