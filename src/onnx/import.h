@@ -36,6 +36,8 @@ struct DeclaredInput {
   Ints shape;
   /// Its value decides a shape, an axis or a count, so it must be among BuildOptions::values.
   bool decides_shapes = false;
+  /// False where the model gives no shape at all. `shape` is then empty.
+  bool has_rank = true;
 };
 /// Those that have no initializer, in order.
 std::vector<DeclaredInput> declared_inputs(const ModelFile& model);

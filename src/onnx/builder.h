@@ -1,0 +1,144 @@
+// Builds a graph of primitives, and works out on the way whatever can be known before it runs.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+#include "base/errors.h"
+#include "ir/graph.h"
+#include "onnx/import.h"
+#include "onnx/model.h"
+
+namespace pumice::onnx {
+
+class Builder;
+
+/// A fault in the node that is being lowered. The node's name and its inputs are added to the message.
+[[noreturn]] void reject(std::string cause);
+void require(bool holds, std::string_view cause);
+/// A valid use of the node that Pumice cannot run.
+[[noreturn]] void refuse(std::string cause, std::string fix);
+
+/// What all the graphs of one model share.
+struct Import {
+  const ModelFile& file;
+  const Model& model;
+  const BuildOptions& options;
+  std::vector<Symbol> symbols;
+  std::vector<Decision> decisions;
+  std::vector<std::shared_ptr<Graph>> graphs;
+  std::int64_t nodes_lowered = 0, nodes_folded = 0;
+  int depth = 0;
+
+  void notify(const std::string& message) const;
+};
+
+/// A value of a graph that is being built.
+struct Array {
+  Builder* builder = nullptr;
+  ValueId id{};
+
+  const Type& type() const;
+  const Shape& shape() const { return type().shape; }
+  int rank() const { return type().rank(); }
+  DataType element() const { return type().element; }
+  DataType computed_as() const { return type().computed_as(); }
+  /// A negative axis counts from the end. One that the value lacks is a fault in the node.
+  Dim dim(std::int64_t axis) const;
+  /// A dim() that must be static.
+  std::int64_t size(std::int64_t axis) const;
+  /// "float32 1x3x224x224".
+  std::string text() const;
+
+  bool operator==(const Array&) const = default;
+};
+using Arrays = std::vector<Array>;
+
+/// An element of a small tensor that follows from shapes. The denominator is positive.
+struct Ratio {
+  Dim numerator, denominator = 1;
+};
+using Ratios = std::vector<Ratio>;
+
+/// The simplest fraction that rounds to `value` as a Float32, if there is a simple one.
+std::optional<Ratio> ratio_of(double value);
+
+class Builder {
+ public:
+  /// One with an `outer` builder makes a subgraph.
+  explicit Builder(Import& import, Builder* outer = nullptr);
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  Import& import() const { return import_; }
+  Graph& graph() const { return *graph_; }
+  Subgraph subgraph() const { return {graph_}; }
+
+  /// The nodes added from now on stand for `origin`.
+  void begin_node(Origin origin);
+  const Origin& origin() const { return origin_; }
+  /// About the ONNX node that is being lowered: it goes with the nodes that are added next.
+  void record(Decision decision) { origin_.record(std::move(decision)); }
+
+  Array input(std::string name, Type type);
+  Array constant(Tensor tensor, std::string name = {});
+  /// An integer or Bool tensor of these sizes.
+  Array from_dims(const Shape& dims, const Ints& shape, DataType element = DataType::Int64);
+
+  /// Small results that need no run are constants, or follow from the symbols.
+  Array add(Op op, const Arrays& inputs);
+  Arrays add_node(Op op, const Arrays& inputs);
+  /// `x`, rounded or quantized to the storage of `like`, whose shape does not matter.
+  Array store_as(Array x, const Type& like);
+
+  /// A value of this graph or of one around it, as this graph sees it.
+  Array capture(Array x);
+  /// The outer values that have become inputs, in order.
+  const Arrays& captured() const { return captured_; }
+  /// Makes `outer` the next input.
+  void capture_as_input(Array outer);
+
+  /// The stored elements, if they follow from constants alone.
+  std::optional<Tensor> constant_value(Array x);
+  bool is_constant(Array x) const { return is_constant_[static_cast<int>(x.id)]; }
+  /// The elements of a small tensor, if they follow from constants and shapes.
+  std::optional<Ratios> known_ratios(Array x);
+  std::optional<Shape> known_dims(Array x);
+  /// The inputs of the model that `x` is computed from. Nothing if a loop's own state is among its sources.
+  std::optional<Arrays> model_inputs_of(Array x) const;
+
+  /// A size that the next node sets.
+  Dim size_from_data(std::string_view what, std::int64_t most);
+  std::int64_t least(const Dim& size) const { return size.lower_bound(import_.symbols); }
+  std::int64_t most(const Dim& size) const { return size.upper_bound(import_.symbols); }
+  std::int64_t typical(const Dim& size) const { return size.optimum(import_.symbols); }
+  // Where the symbols' ranges settle it, these are simply one of the two.
+  Dim smaller(const Dim& a, const Dim& b) const;
+  Dim larger(const Dim& a, const Dim& b) const;
+  std::string text(const Dim& size) const { return size.text(import_.symbols); }
+
+ private:
+  Array array(ValueId id, bool is_constant);
+  NodeId append(Op op, const Arrays& inputs);
+  Array folded(NodeId node);
+  Array from_ratios(const Ratios& ratios, Array computed);
+  bool retype_in_place(Array x, const Type& like);
+  void compute(NodeId id);
+
+  Import& import_;
+  Builder* outer_;
+  std::shared_ptr<Graph> graph_;
+  Origin origin_;
+  int first_value_of_node_ = 0;
+  std::vector<bool> is_constant_;
+  std::unordered_map<ValueId, Tensor> computed_;
+  std::unordered_map<ValueId, Ratios> known_;
+  std::unordered_map<ValueId, Array> inner_of_, outer_of_;
+  Arrays captured_;
+};
+
+/// The elements of the node's output, if they follow from those of its inputs as sizes do.
+std::optional<Ratios> follow_ratios(Builder& builder, const Node& node);
+
+}  // namespace pumice::onnx

@@ -1,0 +1,98 @@
+#include "onnx/import.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "onnx/inputs.h"
+#include "onnx/limits.h"
+#include "onnx/operator_table.h"
+#include "passes/passes.h"
+
+namespace pumice::onnx {
+namespace {
+
+const Rule kShapeArithmeticRule(
+    "shape-arithmetic",
+    "Nodes whose small results follow from shapes and constants are worked out as the "
+    "model is read, and cost nothing when it runs.");
+
+Array as_declared(Builder& builder, const Declaration& declared, const Item& item) {
+  if (!item.tensor) {
+    unsupported("unsupported-type", fmt::format("output {} is not a tensor", in_quotes(declared.name)),
+                "export the model with plain tensors as its inputs and outputs");
+  }
+  Origin origin;
+  if (const std::optional<NodeId> producer = builder.graph().producer(item.tensor->id)) {
+    origin.sources = builder.graph().origin(*producer).sources;
+  }
+  builder.begin_node(origin);
+  const Array x = codes_of(*item.tensor);
+  // Tools that cut a model leave its new outputs without a type.
+  if (declared.element == 0) return x;
+  const DataType element = declared_element(declared, "output");
+  if (item.was_packed || (element != x.element() && !(is_float(element) && is_float(x.element())))) {
+    bad_input("output-type",
+              fmt::format("output {} is declared as {}, but the graph computes {}", in_quotes(declared.name),
+                          name_of(element), name_of(x.element())),
+              "correct the declaration, or add a Cast");
+  }
+  return convert(x, element);
+}
+
+/// Larger ones are data: to fix one in the engine is never what its user wants.
+bool is_small_input(const DeclaredInput& input) {
+  if (std::any_of(input.shape.begin(), input.shape.end(), [](std::int64_t size) { return size < 0; })) {
+    return input.shape.size() == 1;
+  }
+  check_size(input.shape, size_of(input.type), "input " + in_quotes(input.name));
+  return element_count(input.shape) <= kSmallTensor;
+}
+
+}  // namespace
+
+Graph import_model(const ModelFile& file, const BuildOptions& options) {
+  const Model model = parse_model(file.proto, file.path);
+  check_operators(model);
+  if (model.graph.outputs.empty()) {
+    bad_input("no-outputs", fmt::format("{} has no outputs", in_quotes(file.path)), "export the model again");
+  }
+  for (const Declaration& output : model.graph.outputs) {
+    if (output.element != 0 || !output.other_kind.empty()) declared_element(output, "output");
+  }
+
+  Import import{file, model, options};
+  Builder builder(import);
+  const Items outputs = Scope(builder, model.opsets).lower(model.graph, bind_inputs(builder));
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Declaration& declared = model.graph.outputs[i];
+    builder.graph().add_output(declared.name, as_declared(builder, declared, outputs[i]).id);
+  }
+  if (import.nodes_folded != 0) {
+    import.decisions.push_back(kShapeArithmeticRule.applied(
+        fmt::format("{} of the model's nodes gave constants as it was read", import.nodes_folded)));
+  }
+  for (const std::shared_ptr<Graph>& graph : import.graphs) graph->symbols = import.symbols;
+  builder.graph().decisions = import.decisions;
+  remove_dead_code(builder.graph());
+  return std::move(builder.graph());
+}
+
+std::vector<DeclaredInput> declared_inputs(const ModelFile& file) {
+  const Model model = parse_model(file.proto, file.path);
+  check_operators(model);
+  const std::set<std::string> deciding = tensors_deciding_shapes(model);
+  std::vector<DeclaredInput> inputs;
+  for (const Declaration* declared : true_inputs(model.graph)) {
+    DeclaredInput input{declared->name, declared_element(*declared, "input")};
+    for (const DeclaredSize& each : declared->shape.value_or(std::vector<DeclaredSize>())) {
+      input.shape.push_back(std::max<std::int64_t>(each.size, -1));
+    }
+    input.has_rank = declared->shape.has_value();
+    input.decides_shapes = deciding.contains(input.name) && input.has_rank && is_small_input(input);
+    inputs.push_back(std::move(input));
+  }
+  return inputs;
+}
+
+}  // namespace pumice::onnx

@@ -1,0 +1,26 @@
+// The most that a model may ask for. They are far above real models, and are listed in docs/onnx.md.
+#pragma once
+
+#include <cstdint>
+
+namespace pumice::onnx {
+
+constexpr int kNewestOpset = 27;
+constexpr int kMostAxes = 32;
+/// Coordinates are Int32.
+constexpr std::int64_t kLongestAxis = 0x7fffffff;
+constexpr std::int64_t kLargestTensorBytes = std::int64_t{1} << 40;
+/// Of a tensor that is computed, or filled in from a sparse one, while the model is read.
+constexpr std::int64_t kLargestComputedBytes = std::int64_t{1} << 30;
+/// Of subgraphs and function calls together.
+constexpr int kDeepestNesting = 64;
+/// With functions written out and loops unrolled.
+constexpr std::int64_t kMostNodes = 2'000'000;
+/// Of a Loop that has to be unrolled, and of a sequence.
+constexpr std::int64_t kMostUnrolledTrips = 4096;
+/// The room for the stacked outputs of a Loop whose number of trips is known only as it runs.
+constexpr std::int64_t kMostStackedTrips = 4096;
+/// Elements in a tensor that counts as a shape, or as a list of axes or counts.
+constexpr std::int64_t kSmallTensor = 64;
+
+}  // namespace pumice::onnx

@@ -1,0 +1,292 @@
+// Resize, and Upsample before it.
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/limits.h"
+#include "onnx/operator_table.h"
+#include "onnx/operators/interpolation.h"
+
+namespace pumice::onnx {
+namespace {
+
+const Rule kFractionalResizeRule(
+    "resize-fractional-size",
+    "From opset 19, a Resize with align_corners and a scale aligns to the size before it is rounded down, as "
+    "ONNX's own tests ask. ONNX Runtime and PyTorch align to the rounded size.");
+
+struct ResizedAxis {
+  int axis = 0;
+  Dim from, to;
+  /// Where the model gives none, it is to / from.
+  std::optional<float> scale;
+  float crop_begin = 0, crop_end = 1;
+};
+using ResizedAxes = std::vector<ResizedAxis>;
+
+void set_scale(ResizedAxis& a, float scale) {
+  require(scale > 0 && std::isfinite(scale), "a scale is not positive");
+  a.scale = scale;
+  if (a.from.is_static()) {
+    const float size = scale * static_cast<float>(a.from.value());
+    require(size < static_cast<float>(kLongestAxis), "its result is too large");
+    a.to = scale == 1 ? a.from : static_cast<std::int64_t>(size);
+    return;
+  }
+  const std::optional<Ratio> ratio = ratio_of(scale);
+  if (!ratio)
+    refuse(fmt::format("its scale {} is no simple fraction, and the axis has a range", scale),
+           "resize by sizes");
+  a.to = floor_div(a.from * ratio->numerator, ratio->denominator);
+}
+
+void take_scales(const Call& c, int index, ResizedAxes& axes) {
+  const Attribute* listed = c.opset < 9 ? c.attribute("scales") : nullptr;
+  if (listed || c.builder.is_constant(c.floats(index))) {
+    const std::vector<float> scales = listed ? listed->reals : to_floats(c.known_tensor(index));
+    require(scales.size() == axes.size(), "it needs a scale for each axis");
+    for (std::size_t i = 0; i < axes.size(); ++i) set_scale(axes[i], scales[i]);
+    return;
+  }
+  // Old exporters divide the size that they want by the input's.
+  const std::optional<Ratios> ratios = c.builder.known_ratios(c.input(index));
+  if (!ratios) c.needs_value(index);
+  require(ratios->size() == axes.size(), "it needs a scale for each axis");
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Dim scaled = axes[i].from * (*ratios)[i].numerator, &divisor = (*ratios)[i].denominator;
+    axes[i].to = floor_div(scaled, divisor);
+    if (axes[i].to * divisor != scaled) c.needs_value(index);
+  }
+}
+
+void take_sizes(const Call& c, ResizedAxes& axes) {
+  const Shape sizes = c.known_dims(3);
+  require(sizes.size() == axes.size(), "it needs a size for each axis");
+  for (std::size_t i = 0; i < axes.size(); ++i) axes[i].to = sizes[i];
+  const std::string_view policy =
+      c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (policy == "stretch") return;
+  std::optional<double> scale;
+  for (const ResizedAxis& a : axes) {
+    if (!a.from.is_static() || !a.to.is_static())
+      refuse("it keeps the aspect ratio of sizes that have a range", "fix the sizes");
+    require(a.from != 0 && a.to.value() > 0 && a.to.value() <= kLongestAxis, "a size is out of range");
+    const double own = static_cast<double>(a.to.value()) / static_cast<double>(a.from.value());
+    if (!scale || (policy == "not_larger" ? own < *scale : own > *scale)) scale = own;
+  }
+  for (ResizedAxis& a : axes) {
+    a.scale = static_cast<float>(*scale);
+    a.to = std::llround(*scale * static_cast<double>(a.from.value()));
+  }
+}
+
+class Resizer {
+ public:
+  explicit Resizer(const Call& c)
+      : c_(c),
+        mode_(c.choice("mode", {"nearest", "linear", "cubic", "bilinear"})),
+        // Before opset 11 there was one way to place the pixels, and one way to round.
+        placement_(c.opset < 11 ? "asymmetric"
+                                : c.choice("coordinate_transformation_mode",
+                                           {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                            "align_corners", "asymmetric", "tf_half_pixel_for_nn",
+                                            "tf_crop_and_resize"})),
+        rounding_(c.opset < 11 ? "floor"
+                               : c.choice("nearest_mode",
+                                          {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {}
+
+  Array resize(Array x) const {
+    const ResizedAxes axes = changed_axes(x);
+    if (axes.empty()) return x;
+    const DataType type = x.computed_as();
+    const bool filters = c_.flag("antialias") && mode_ != "nearest";
+    if (filters || (mode_ == "cubic" && axes.size() > 2)) {
+      for (const ResizedAxis& a : axes) x = filters ? filtered(x, a) : sampled(x, {a});
+    } else {
+      x = sampled(x, axes);
+    }
+    if (placement_ == "tf_crop_and_resize") x = extrapolated(x, axes);
+    if (x.computed_as() == type) return x;
+    Formula f(x);
+    const bool rounds = filters || mode_ == "cubic";
+    return f.pointwise(cast(rounds ? apply(ScalarOp::Round, {f(x)}) : f(x), type));
+  }
+
+ private:
+  ResizedAxes changed_axes(Array x) const {
+    ResizedAxes axes;
+    for (const std::int64_t axis :
+         c_.attribute("axes") ? positive_axes(c_.list("axes"), x.rank()) : axis_range(0, x.rank())) {
+      axes.push_back({static_cast<int>(axis), x.dim(axis)});
+    }
+    if (c_.has(3) && c_.input(3).type().count() != 0) {
+      take_sizes(c_, axes);
+    } else {
+      take_scales(c_, c_.opset < 11 ? 1 : 2, axes);
+    }
+    if (placement_ == "tf_crop_and_resize") {
+      const std::vector<float> crop = to_floats(c_.known_tensor(1));
+      require(crop.size() == 2 * axes.size(), "its roi needs a start and an end for each axis");
+      for (std::size_t i = 0; i < axes.size(); ++i) {
+        axes[i].crop_begin = crop[i];
+        axes[i].crop_end = crop[axes.size() + i];
+      }
+    }
+    std::erase_if(axes, [](const ResizedAxis& a) {
+      return a.from == a.to && a.scale.value_or(1) == 1 && a.crop_begin == 0 && a.crop_end == 1;
+    });
+    for (const ResizedAxis& a : axes) require(a.from != 0 || a.to == 0, "it cannot resize an empty axis");
+    return axes;
+  }
+
+  static Scalar scale_in(Formula& f, const ResizedAxis& a) {
+    if (a.scale) return f.real(*a.scale);
+    if (a.from.is_static() && a.to.is_static()) {
+      return f.real(static_cast<float>(a.to.value()) / static_cast<float>(a.from.value()));
+    }
+    return f.size(a.to, DataType::Float32) / f.size(a.from, DataType::Float32);
+  }
+
+  /// The size to whose ends align_corners maps the input's.
+  Scalar aligned_size(Formula& f, const ResizedAxis& a) const {
+    const Scalar rounded = f.size(a.to, DataType::Float32);
+    if (c_.opset < 19 || !a.scale || *a.scale == std::floor(*a.scale)) return rounded;
+    if (a.from.is_static() &&
+        *a.scale * static_cast<float>(a.from.value()) == static_cast<float>(a.to.value()))
+      return rounded;
+    c_.builder.record(kFractionalResizeRule.applied(fmt::format(
+        "axis {} times {} may not be whole; resize by sizes to align as PyTorch does", a.axis, *a.scale)));
+    return f.size(a.from, DataType::Float32) * *a.scale;
+  }
+
+  /// Where in the input the output's `index` lies. The arithmetic is ONNX Runtime's, so that ties fall alike.
+  Scalar source(Formula& f, const ResizedAxis& a, Scalar index) const {
+    const Scalar x = cast(index, DataType::Float32), scale = scale_in(f, a);
+    const Scalar from = f.size(a.from, DataType::Float32), to = f.size(a.to, DataType::Float32);
+    if (placement_ == "asymmetric") return x / scale;
+    if (placement_ == "tf_half_pixel_for_nn") return (x + 0.5) / scale;
+    if (placement_ == "align_corners") return select(to > 1, x * (from - 1) / (aligned_size(f, a) - 1), 0);
+    if (placement_ == "tf_crop_and_resize") {
+      const Scalar along =
+          (from - 1) * a.crop_begin + x * (a.crop_end - a.crop_begin) * (from - 1) / (to - 1);
+      return select(to > 1, along, (from - 1) * ((a.crop_begin + a.crop_end) / 2));
+    }
+    const Scalar centred = (x + 0.5) / scale - 0.5;
+    if (placement_ == "half_pixel_symmetric") return centred + from / 2 * (1 - to / (scale * from));
+    return placement_ == "pytorch_half_pixel" && c_.builder.least(a.to) <= 1 ? select(to > 1, centred, 0)
+                                                                             : centred;
+  }
+
+  /// The factor by which nearest-neighbour enlarging simply repeats each element, or 0.
+  std::int64_t repeat_factor(const ResizedAxis& a) const {
+    const std::int64_t factor = c_.builder.most(a.to) / std::max<std::int64_t>(c_.builder.most(a.from), 1);
+    const bool centres = placement_ == "half_pixel" || placement_ == "pytorch_half_pixel" ||
+                         placement_ == "half_pixel_symmetric";
+    const bool floors = placement_ == "asymmetric" || placement_ == "tf_half_pixel_for_nn";
+    const bool repeats = (centres && rounding_.starts_with("round")) || (floors && rounding_ == "floor");
+    return repeats && a.to == a.from * factor && (!a.scale || *a.scale == static_cast<float>(factor)) ? factor
+                                                                                                      : 0;
+  }
+
+  Scalar nearest_index(Formula& f, const ResizedAxis& a) const {
+    if (const std::int64_t factor = repeat_factor(a)) return f.coordinate(a.axis) / f.integer(factor);
+    const Scalar x = source(f, a, f.coordinate(a.axis));
+    Scalar rounded = apply(ScalarOp::Floor, {x});
+    if (rounding_ == "ceil" || (c_.opset < 11 && a.scale.value_or(1) < 1))
+      rounded = apply(ScalarOp::Ceil, {x});
+    if (rounding_ == "round_prefer_floor") rounded = select(x - rounded > 0.5, rounded + 1, rounded);
+    if (rounding_ == "round_prefer_ceil") rounded = select(x - rounded >= 0.5, rounded + 1, rounded);
+    return clamp(cast(rounded, DataType::Int32), 0, f.size(a.from - 1));
+  }
+
+  Taps taps_along(Formula& f, const ResizedAxis& a, DataType type) const {
+    if (mode_ == "nearest") return {{nearest_index(f, a)}};
+    const Scalar x = cast(source(f, a, f.coordinate(a.axis)), type);
+    Taps taps = mode_ == "cubic" ? cubic_taps(x, c_.real("cubic_coeff_a", -0.75F)) : linear_taps(x);
+    if (c_.flag("exclude_outside")) {
+      Scalar total = f.real(0, type);
+      for (Tap& tap : taps)
+        total = total + *(tap.weight = select(f.is_inside(tap.index, a.from), *tap.weight, 0));
+      for (Tap& tap : taps) tap.weight = *tap.weight / total;
+    }
+    for (Tap& tap : taps) tap.index = clamp(tap.index, 0, f.size(a.from - 1));
+    return taps;
+  }
+
+  static DataType weight_type(Array x) {
+    return x.element() == DataType::Float64 ? DataType::Float64 : DataType::Float32;
+  }
+
+  Array sampled(Array x, const ResizedAxes& axes) const {
+    Formula f(x);
+    Shape shape = x.shape();
+    std::vector<Taps> taps;
+    for (const Scalar& own : f.coordinates(x.rank())) taps.push_back({{own}});
+    for (const ResizedAxis& a : axes) {
+      shape[a.axis] = a.to;
+      taps[a.axis] = taps_along(f, a, weight_type(x));
+    }
+    return f.loops(shape, interpolate(f, x, taps));
+  }
+
+  /// Antialiasing widens the kernel by as much as the axis shrinks. The weights are a table [to, taps].
+  Array filtered(Array x, const ResizedAxis& a) const {
+    const double most_shrink =
+        a.scale ? 1.0 / *a.scale
+                : static_cast<double>(c_.builder.most(a.from)) /
+                      static_cast<double>(std::max<std::int64_t>(c_.builder.least(a.to), 1));
+    const double radius = (mode_ == "cubic" ? 2 : 1) * std::clamp<double>(most_shrink, 1, kLongestAxis / 4.0);
+    const auto reach = static_cast<std::int64_t>(std::ceil(radius));
+    const auto tap_index = [&](Formula& f, Scalar index, Scalar tap) {
+      return cast(apply(ScalarOp::Floor, {source(f, a, index)}), DataType::Int32) + tap -
+             f.integer(reach - 1);
+    };
+    Formula w(x);
+    const Scalar index = tap_index(w, w.coordinate(0), w.coordinate(1));
+    const Scalar offset = cast(index, DataType::Float32) - source(w, a, w.coordinate(0));
+    const Scalar distance = apply(ScalarOp::Abs, {offset}) * min(scale_in(w, a), 1);
+    Scalar weight =
+        mode_ == "cubic" ? cubic_weight(distance, c_.real("cubic_coeff_a", -0.75F)) : max(1 - distance, 0);
+    if (c_.flag("exclude_outside")) weight = select(w.is_inside(index, a.from), weight, 0);
+    const Array raw = w.loops({a.to, 2 * reach}, cast(weight, weight_type(x)));
+    const Array weights = binary(ScalarOp::Div, raw, reduce(raw, Reducer::Sum, {1}));
+
+    Formula f(x);
+    Scalars at = f.coordinates(x.rank());
+    const Scalar own = at[a.axis], tap = f.coordinate(x.rank());
+    at[a.axis] = clamp(tap_index(f, own, tap), 0, f.size(a.from - 1));
+    return f.loops(with_size(x.shape(), a.axis, a.to), {2 * reach}, Reducer::Sum,
+                   cast(f.at(x, at), weight_type(x)) * f.at(weights, {own, tap}));
+  }
+
+  Array extrapolated(Array y, const ResizedAxes& axes) const {
+    Formula f(y);
+    Scalar value = f.at(y, f.coordinates(y.rank()));
+    for (const ResizedAxis& a : axes) {
+      const Scalar x = source(f, a, f.coordinate(a.axis));
+      value = select((x < 0) | (x > f.size(a.from - 1, DataType::Float32)), c_.real("extrapolation_value", 0),
+                     value);
+    }
+    return f.loops(y.shape(), value);
+  }
+
+  const Call& c_;
+  std::string_view mode_, placement_, rounding_;
+};
+
+Results lower_resize(Call& c) { return Resizer(c).resize(c.input(0)); }
+
+Results lower_upsample(Call& c) {
+  c.opset = std::min<std::int64_t>(c.opset, 9);
+  return lower_resize(c);
+}
+
+}  // namespace
+
+Operators resize_operators() {
+  return {
+      {"Resize", 10, lower_resize, OperatorKind::Arithmetic, {1, 2, 3}},
+      {"Upsample", 7, lower_upsample, OperatorKind::Arithmetic, {1}},
+  };
+}
+
+}  // namespace pumice::onnx

@@ -1,0 +1,159 @@
+// Operators that read or rearrange a tensor's shape.
+#include <algorithm>
+
+#include "base/text.h"
+#include "onnx/limits.h"
+#include "onnx/operator_table.h"
+
+namespace pumice::onnx {
+namespace {
+
+Results lower_shape(Call& c) {
+  const Array x = c.stored(0);
+  const auto bound = [&](std::int64_t axis) {
+    return static_cast<int>(std::clamp<std::int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank()));
+  };
+  const int first = bound(c.integer("start", 0));
+  const int end = std::max(first, bound(c.integer("end", x.rank())));
+  return c.builder.from_dims(sub_shape(x.shape(), first, end), {end - first});
+}
+
+Results lower_size(Call& c) { return int64_scalar(c.builder, c.stored(0).type().count()); }
+
+/// The size that a -1 stands for. Factors that both shapes have cancel first, since they may be symbolic.
+Dim remaining_size(Shape from, const Shape& others) {
+  Dim divisor = 1;
+  for (const Dim& size : others) {
+    require(size != 0, "the size for -1 is undefined where another size is 0");
+    const auto same = std::find(from.begin(), from.end(), size);
+    if (same == from.end()) {
+      divisor = divisor * size;
+    } else {
+      from.erase(same);
+    }
+  }
+  return floor_div(product(from), divisor);
+}
+
+Results lower_reshape(Call& c) {
+  const Array x = c.input(0);
+  const Shape given = c.known_dims(1);
+  Shape shape = given, others;
+  std::optional<std::size_t> open;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 0 && !c.flag("allowzero")) shape[axis] = x.dim(static_cast<int>(axis));
+    if (shape[axis] == -1 && !open) {
+      open = axis;
+    } else {
+      others.push_back(shape[axis]);
+    }
+  }
+  if (is_static(others)) check_size(static_sizes(others), 1, "its result");
+  if (open) shape[*open] = remaining_size(x.shape(), others);
+  if (never_equal(product(shape), x.type().count())) {
+    reject(fmt::format("a tensor that is {} cannot be reshaped to {}", x.text(),
+                       printable(shape_text(given, c.builder.import().symbols))));
+  }
+  return reshape(x, shape);
+}
+
+Results lower_flatten(Call& c) {
+  const Array x = c.input(0);
+  const int axis = c.integer("axis", 1) == x.rank() ? x.rank() : c.axis(x.rank(), 1);
+  return reshape(x, {product(sub_shape(x.shape(), 0, axis)), product(sub_shape(x.shape(), axis, x.rank()))});
+}
+
+Results lower_squeeze(Call& c) {
+  const Array x = c.input(0);
+  Ints axes = c.list_or_input("axes", 1, 13);
+  for (std::int64_t& axis : axes) {
+    axis = positive_axis(axis, x.rank());
+    if (never_equal(x.dim(axis), 1)) reject(fmt::format("axis {} is not of size 1", axis));
+  }
+  if (!axes.empty()) return remove_axes(x, axes);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.dim(axis) == 1) axes.push_back(axis);
+    if (!x.dim(axis).is_static() && c.builder.least(x.dim(axis)) <= 1) {
+      refuse(fmt::format("it names no axes, so its result's rank depends on whether axis {} is 1", axis),
+             "name the axes to squeeze, or give that dimension a minimum above 1");
+    }
+  }
+  return remove_axes(x, axes);
+}
+
+Results lower_unsqueeze(Call& c) {
+  const Array x = c.input(0);
+  const Ints listed = c.list_or_input("axes", 1, 13);
+  require(std::ssize(listed) <= kMostAxes, "it adds too many axes");
+  Ints axes = positive_axes(listed, x.rank() + static_cast<int>(listed.size()));
+  std::sort(axes.begin(), axes.end());
+  Shape shape = x.shape();
+  for (const std::int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
+  return reshape(x, shape);
+}
+
+Results lower_transpose(Call& c) {
+  const Array x = c.input(0);
+  Ints order = positive_axes(c.list("perm"), x.rank());
+  for (int axis = x.rank() - 1; c.list("perm").empty() && axis >= 0; --axis) order.push_back(axis);
+  return transpose(x, order);
+}
+
+Results lower_expand(Call& c) {
+  const Array x = c.input(0);
+  return expand(x, broadcast_shapes(x.shape(), c.known_dims(1)));
+}
+
+Results lower_tile(Call& c) {
+  const Array x = c.input(0);
+  const Shape repeats = c.known_dims(1);
+  require(std::ssize(repeats) == x.rank(), "it needs a number of repeats for each axis");
+  Formula f(c.builder);
+  Shape shape = x.shape();
+  Scalars at = f.coordinates(x.rank());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (repeats[axis] == 1) continue;
+    at[axis] = at[axis] % f.size(shape[axis]);
+    shape[axis] = shape[axis] * repeats[axis];
+  }
+  return shape == x.shape() ? x : f.loops(shape, f.at(x, at));
+}
+
+Results lower_depth_to_space(Call& c) {
+  const Array x = c.of_rank(c.input(0), 4);
+  const std::int64_t block = c.count("blocksize");
+  const Dim n = x.dim(0), depth = floor_div(x.dim(1), block * block), h = x.dim(2), w = x.dim(3);
+  const Array blocks = c.choice("mode", {"DCR", "CRD"}) == "DCR"
+                           ? transpose(reshape(x, {n, block, block, depth, h, w}), {0, 3, 4, 1, 5, 2})
+                           : transpose(reshape(x, {n, depth, block, block, h, w}), {0, 1, 4, 2, 5, 3});
+  return reshape(blocks, {n, depth, h * block, w * block});
+}
+
+Results lower_space_to_depth(Call& c) {
+  const Array x = c.of_rank(c.input(0), 4);
+  const std::int64_t block = c.count("blocksize");
+  const Dim n = x.dim(0), depth = x.dim(1), h = floor_div(x.dim(2), block), w = floor_div(x.dim(3), block);
+  const Array blocks = transpose(reshape(x, {n, depth, h, block, w, block}), {0, 3, 5, 1, 2, 4});
+  return reshape(blocks, {n, depth * block * block, h, w});
+}
+
+}  // namespace
+
+Operators shape_operators() {
+  constexpr OperatorKind kMove = OperatorKind::Move;
+  return {
+      {"DepthToSpace", 1, lower_depth_to_space, kMove},
+      {"Expand", 8, lower_expand, kMove, {1}},
+      {"Flatten", 1, lower_flatten, kMove},
+      {"Reshape", 5, lower_reshape, kMove, {1}},
+      {"Shape", 1, lower_shape, OperatorKind::Exact},
+      {"Size", 1, lower_size, OperatorKind::Exact},
+      {"SpaceToDepth", 1, lower_space_to_depth, kMove},
+      {"Squeeze", 1, lower_squeeze, kMove, {1}},
+      {"Tile", 6, lower_tile, kMove, {1}},
+      {"Transpose", 1, lower_transpose, kMove},
+      {"Unsqueeze", 1, lower_unsqueeze, kMove, {1}},
+  };
+}
+
+}  // namespace pumice::onnx
