@@ -125,7 +125,9 @@ std::vector<Tensor> node_case_outputs(const NodeCase& each, const std::string& d
 }
 
 /// The expected 16-bit results were rounded after every step of NumPy's, and ours only at the end.
-test::Tolerance node_tolerance(DataType type) {
+test::Tolerance node_tolerance(const NodeCase& each, DataType type) {
+  // Its expected values were typed in with four digits. This is ONNX's own limit.
+  if (each.name == "test_averagepool_2d_ceil_last_window_starts_on_pad") return {1e-3, 1e-3};
   if (type == DataType::BFloat16) return {8e-3, 8e-3};
   if (type == DataType::Float16) return {1e-3, 2e-3};
   return {1e-4, 2e-4, 1e-7};
@@ -166,7 +168,7 @@ TEST_P(OnnxNode, MatchesOrIsRefusedByName) {
     const std::vector<Tensor> expected = numbered_tensors(data_set + "/output");
     ASSERT_EQ(actual.size(), expected.size());
     for (std::size_t i = 0; i < expected.size(); ++i) {
-      ASSERT_TRUE(test::is_close(actual[i], expected[i], node_tolerance(expected[i].type())))
+      ASSERT_TRUE(test::is_close(actual[i], expected[i], node_tolerance(GetParam(), expected[i].type())))
           << "output " << i;
     }
   }
