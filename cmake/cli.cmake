@@ -6,6 +6,12 @@ add_library(pumice_tools STATIC)
 pumice_sources(pumice_tools src/report src/cli)
 target_link_libraries(pumice_tools PUBLIC pumice_compiler PRIVATE nlohmann_json::nlohmann_json)
 
+file(READ src/report/page.html page)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/report/page.html)
+file(CONFIGURE OUTPUT generated/report/page.h @ONLY CONTENT
+     "#include <string_view>\nconstexpr std::string_view kExplainPage = R\"page(@page@)page\";\n")
+target_include_directories(pumice_tools PRIVATE ${PROJECT_BINARY_DIR}/generated/report)
+
 add_executable(pumice src/cli/pumice/main.cpp)
 target_link_libraries(pumice PRIVATE pumice_tools CLI11::CLI11)
 

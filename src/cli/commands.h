@@ -37,6 +37,17 @@ struct BenchCommand {
   void run() const;
 };
 
+struct ExplainCommand {
+  BuildFlags build;
+  InputFlags inputs;
+  /// What it is compared with.
+  std::optional<BuildFlags> other;
+  std::string json, html, layer;
+  bool no_run = false;
+
+  void run() const;
+};
+
 void print_devices();
 
 }  // namespace pumice::cli

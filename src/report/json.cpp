@@ -1,7 +1,10 @@
 // Every JSON report. Their keys are a contract: add to them, and never rename one.
 #include <nlohmann/json.hpp>
 
+#include "page.h"
 #include "report/benchmark.h"
+#include "report/comparison.h"
+#include "report/summary.h"
 
 namespace pumice::report {
 namespace {
@@ -9,8 +12,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// A name that is not UTF-8 has its bad bytes replaced.
-std::string json_text(const Json& json) {
-  return json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
+std::string json_text(const Json& json, int indent = 2) {
+  return json.dump(indent, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
 Json statistics_json(const std::vector<double>& samples) {
@@ -43,7 +46,89 @@ Json layer_json(const Layer& layer) {
            {{"pattern", sparsity.pattern}, {"permitted", sparsity.permitted}, {"used", sparsity.used}}}};
 }
 
+Json decision_json(const Decision& decision) {
+  return {{"rule", decision.rule},
+          {"applied", decision.applied},
+          {"why", decision.why},
+          {"fix", decision.fix},
+          {"cost_ms", decision.cost_ms}};
+}
+
+Json tensor_json(const LayerTensor& tensor) {
+  return {{"name", tensor.name}, {"type", name_of(tensor.type)}, {"shape", tensor.shape}};
+}
+
+Json finding_json(const Finding& finding) {
+  Json json = decision_json(finding.decision);
+  json.erase("applied");
+  json["layers"] = finding.layers;
+  return json;
+}
+
+Json match_json(const LayerMatch& match) {
+  return {{"name", match.name},
+          {"cause", match.cause},
+          {"detail", match.detail},
+          {"layers", match.layers[0]},
+          {"vs_layers", match.layers[1]},
+          {"time_ms", match.time_ms[0]},
+          {"vs_time_ms", match.time_ms[1]}};
+}
+
+template <class Item, class Convert>
+Json json_list(const std::vector<Item>& items, Convert convert) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(convert(item));
+  return list;
+}
+
+Json explanation_tree(const Explanation& explanation) {
+  const Roofline& roofline = explanation.roofline;
+  Json json = engine_json(explanation.engine);
+  json["dla_subgraphs"] = 0;
+  json["time_ms"] = total_ms(explanation.layers);
+  json["time_source"] = time_source(explanation.layers);
+  if (explanation.run_ms) json["run_ms"] = *explanation.run_ms;
+  json["roofline"] = {{"device", roofline.device},
+                      {"memory_gb_per_s", roofline.memory_gb_per_s},
+                      {"launch_us", roofline.launch_us},
+                      {"tera_operations", roofline.tera_operations}};
+  json["findings"] = json_list(explanation.findings, finding_json);
+  json["decisions"] = json_list(explanation.engine.decisions(), decision_json);
+  json["layers"] = json_list(explanation.layers, [&](const Layer& layer) {
+    Json entry = layer_json(layer);
+    entry["bound"] = name_of(bound_of(layer, roofline));
+    entry["padding"] = padding_share(layer);
+    entry["inputs"] = json_list(layer.inputs, tensor_json);
+    entry["outputs"] = json_list(layer.outputs, tensor_json);
+    entry["decisions"] = json_list(layer.decisions, decision_json);
+    return entry;
+  });
+  return json;
+}
+
 }  // namespace
+
+std::string explanation_json(const Explanation& explanation) {
+  return json_text(explanation_tree(explanation));
+}
+
+std::string comparison_json(const Comparison& comparison) {
+  Json json = explanation_tree(comparison.first);
+  json["vs"] = explanation_tree(comparison.second);
+  json["differences"] = json_list(comparison.matches, match_json);
+  return json_text(json);
+}
+
+std::string explanation_html(const Explanation& explanation, const std::string& title) {
+  constexpr std::string_view kPlaceholder = "PUMICE_DATA";
+  const std::size_t at = kExplainPage.find(kPlaceholder);
+  std::string page(kExplainPage.substr(0, at));
+  // With no "<" in the data, no name can end its script element.
+  for (const char letter : json_text({{"title", title}, {"report", explanation_tree(explanation)}}, -1))
+    page += letter == '<' ? std::string_view("\\u003c") : std::string_view(&letter, 1);
+  return page.append(kExplainPage.substr(at + kPlaceholder.size()));
+}
 
 std::string benchmark_json(const Engine& engine, const Benchmark& benchmark) {
   Json json = engine_json(engine);

@@ -5,7 +5,9 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "engine/engine_file.h"
 #include "pumice/version.h"
+#include "report/explanation.h"
 
 namespace pumice::cli {
 namespace {
@@ -125,6 +127,45 @@ void add_bench(CLI::App& app, BenchCommand& bench) {
   add_image_flags(command, bench.inputs.image);
 }
 
+/// An ONNX file is built as MODEL is, and an engine stays as it is. `changes` then amends either.
+BuildFlags flags_of_other(const BuildFlags& first, const std::string& model, const std::string& changes) {
+  BuildFlags flags = is_engine_file(model) ? BuildFlags() : first;
+  flags.model = model.empty() ? first.model : model;
+  CLI::App parser;
+  add_build_flags(parser, flags);
+  parser.parse(changes);
+  if (parser.count("--device") != 0 && parser.count("--target") == 0) flags.target.clear();
+  if (parser.count("--target") != 0 && parser.count("--device") == 0) flags.device.clear();
+  return flags;
+}
+
+void add_explain(CLI::App& app, ExplainCommand& explain) {
+  CLI::App& command = add_model_command(app, "explain", "Say how each layer runs, and why", explain);
+  FlagGroup own(command, "Options");
+  CLI::Option* layer = own.value("--layer", "NAME", explain.layer,
+                                 "Tell the whole story of the layer with this node or output");
+  own.value("--json", "FILE", explain.json, "Write everything there; - is standard output");
+  own.value("--html", "FILE", explain.html, "Write a page with the graph, the times and a roofline plot");
+  const auto other = std::make_shared<std::pair<std::string, std::string>>();
+  own.value("--vs", "OTHER", other->first, "Account for the difference in time from another model or engine")
+      ->excludes(layer);
+  own.value("--vs-flags", "'FLAGS'", other->second,
+            "Build flags that differ for OTHER, which is MODEL unless given")
+      ->excludes(layer);
+  own.flag("--no-run", explain.no_run,
+           "Measure nothing: use the cost model, or the times that an engine holds");
+  own.repeated("-i,--input", "[NAME=]FILE", explain.inputs.files,
+               "To measure on (default: seeded random values)");
+  own.number("--gpu", "N", explain.build.gpu, 0, 1023, "Which GPU runs it (default: 0)");
+  add_build_flags(command, explain.build);
+  add_image_flags(command, explain.inputs.image);
+  command.callback([&explain, other] {
+    if (!other->first.empty() || !other->second.empty())
+      explain.other = flags_of_other(explain.build, other->first, other->second);
+    explain.run();
+  });
+}
+
 [[noreturn]] void bad_usage(const CLI::App& app, const CLI::ParseError& error) {
   const std::vector<CLI::App*> given = app.get_subcommands();
   if (!given.empty())
@@ -148,6 +189,11 @@ void run_command_line(int argc, char** argv) {
   add_run(app, run);
   BenchCommand bench;
   add_bench(app, bench);
+  ExplainCommand explain;
+  add_explain(app, explain);
+  app.add_subcommand("rules", "List the rules that explain names")->callback([] {
+    print_result(report::rules_markdown());
+  });
   app.add_subcommand("devices", "List this machine's devices, and say why any is unavailable")
       ->callback(print_devices);
   try {

@@ -1,0 +1,56 @@
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/input_tensors.h"
+#include "cli/terminal.h"
+#include "report/comparison.h"
+#include "runtime/engine_state.h"
+
+namespace pumice::cli {
+namespace {
+
+/// An engine that is for another machine is explained as it is, rather than rebuilt.
+bool can_run_here(const Engine& engine) {
+  if (engine.build_options().plan_only) return false;
+  try {
+    engine.state().programs();
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::DeviceUnavailable && error.id() != "engine-incompatible") throw;
+    return false;
+  }
+}
+
+report::Explanation explain_model(const BuildFlags& flags, const ExplainCommand& command) {
+  Model model(flags);
+  const NamedTensors given = read_inputs(command.inputs, model.inputs());
+  model.specialise(given);
+  BuildOptions& options = model.options();
+  const bool is_for_gpu = options.device == Device::Cuda;
+  options.plan_only = is_for_gpu && (command.no_run || !cuda::status().front().available);
+
+  const Engine engine = model.current();
+  if (command.no_run || !can_run_here(engine)) return report::explain(engine, std::nullopt);
+  return report::explain(engine, complete_inputs(engine, given, options.shapes));
+}
+
+}  // namespace
+
+void ExplainCommand::run() const {
+  for (const std::string& path : {json, html}) {
+    if (!path.empty() && path != "-") check_writable(path);
+  }
+  const report::Explanation explanation = explain_model(build, *this);
+  std::string text =
+      layer.empty() ? report::explanation_text(explanation) : report::layer_story(explanation, layer);
+  if (other) {
+    const report::Comparison comparison = report::compare(explanation, explain_model(*other, *this));
+    text = report::comparison_text(comparison, {build.model, other->model});
+    if (!json.empty()) write_report(json, report::comparison_json(comparison));
+  } else if (!json.empty()) {
+    write_report(json, report::explanation_json(explanation));
+  }
+  if (!html.empty()) write_report(html, report::explanation_html(explanation, build.model));
+  if (json != "-" && html != "-") print_result(text);
+}
+
+}  // namespace pumice::cli

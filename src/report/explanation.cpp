@@ -1,0 +1,213 @@
+#include "report/explanation.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+#include "ir/decisions.h"
+#include "report/benchmark.h"
+#include "report/summary.h"
+#include "runtime/engine_state.h"
+
+namespace pumice::report {
+namespace {
+
+const Rule kOddWidthsRule(
+    "odd-widths",
+    "Kernels work on whole tiles of channels, so a width that is not a multiple of 16 (32 in "
+    "INT8) is padded, and the padding takes time.");
+const Rule kSmallLayersRule(
+    "small-layers",
+    "A GPU kernel takes a fixed time to start and drain. A layer with less work than that is "
+    "bound by its launch, and narrowing it gains little.");
+const Rule kFp32ProductsRule("fp32-products",
+                             "Convolutions and matrix products in true FP32 cannot use tensor cores.");
+
+/// Operations for each byte at which a CPU core's arithmetic and its memory roughly balance.
+constexpr double kTypicalCpuBalance = 8;
+/// An image's channels are not the user's to choose.
+constexpr std::int64_t kMostImageChannels = 4;
+/// A cost below this share of the engine's time is no finding.
+constexpr double kNegligibleShare = 0.005;
+
+std::optional<Decision> odd_widths_decision(const Layer& layer, const Roofline& roofline) {
+  const std::string widths = odd_widths_text(layer);
+  if (widths.empty() || padding_share(layer) == 0) return std::nullopt;
+  const std::int64_t step = layer.precision == "int8" ? 32 : 16;
+  const auto filled = [&](std::int64_t width) {
+    return width <= kMostImageChannels
+               ? 1
+               : static_cast<double>(width) / static_cast<double>(round_up(width, step));
+  };
+  const double waste =
+      std::min(padding_share(layer), 1 - filled(layer.input_channels) * filled(layer.output_channels));
+  Decision decision = kOddWidthsRule.declined(
+      fmt::format("it has {}; {:.0f}% of its arithmetic is padding", widths, 100 * padding_share(layer)),
+      fmt::format("prune or design to multiples of {}: the next one up is no slower", step));
+  decision.cost_ms = waste * std::max(0.0, layer.time_ms - limits_of(layer, roofline).launch_ms);
+  return decision;
+}
+
+std::optional<Decision> small_layer_decision(const Layer& layer, const Roofline& roofline) {
+  if (bound_of(layer, roofline) != Bound::Launch) return std::nullopt;
+  Decision decision = kSmallLayersRule.declined(
+      fmt::format(
+          "it has less work than the {:g} us that any kernel takes on {}, so fewer channels gain little",
+          roofline.launch_us, roofline.device),
+      "run a larger batch, which shares that time among more samples");
+  decision.cost_ms = std::min(layer.time_ms, roofline.launch_us / 1000);
+  return decision;
+}
+
+std::optional<Decision> fp32_product_decision(const Layer& layer, const Roofline& roofline) {
+  if (layer.device != Device::Cuda || layer.output_channels == 0 || layer.precision != "fp32")
+    return std::nullopt;
+  Layer narrow = layer;
+  narrow.precision = "fp16";
+  narrow.bytes /= 2;
+  const auto floor_ms = [&](const Layer& which) {
+    const LayerLimits limits = limits_of(which, roofline);
+    return std::max(limits.compute_ms, limits.memory_ms) + limits.launch_ms;
+  };
+  if (floor_ms(layer) == 0) return std::nullopt;
+  Decision decision = kFp32ProductsRule.declined("it multiplies in true FP32, which tensor cores do not do",
+                                                 "build with --precision fp16, or tf32 to keep FP32's range");
+  decision.cost_ms = layer.time_ms * (1 - floor_ms(narrow) / floor_ms(layer));
+  return decision;
+}
+
+/// Adds the decisions that follow from the layer's time, and turns costs in bytes into time.
+void review_layer(Layer& layer, const Explanation& explanation) {
+  const Roofline& roofline = explanation.roofline;
+  for (Decision& decision : layer.decisions) {
+    if (decision.applied || decision.cost_ms > 0 || decision.extra_bytes == 0) continue;
+    decision.cost_ms = roofline.memory_gb_per_s > 0 ? decision.extra_bytes / roofline.memory_gb_per_s / 1e6
+                                                    : layer.time_ms * decision.extra_bytes /
+                                                          std::max(layer.bytes, decision.extra_bytes);
+  }
+  const auto add = [&](const std::optional<Decision>& decision) {
+    if (decision) layer.decisions.push_back(*decision);
+  };
+  add(odd_widths_decision(layer, roofline));
+  add(small_layer_decision(layer, roofline));
+  if (explanation.engine.build_options().precision == Precision::Fp32)
+    add(fp32_product_decision(layer, roofline));
+}
+
+bool is_actionable(const Decision& decision) {
+  return !decision.applied && (decision.cost_ms > 0 || !decision.fix.empty());
+}
+
+std::vector<Finding> gather_findings(const std::vector<Layer>& layers,
+                                     const std::vector<Decision>& of_model) {
+  std::map<std::string, std::vector<std::pair<std::size_t, const Decision*>>> by_rule;
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    for (const Decision& decision : layers[i].decisions) {
+      if (is_actionable(decision)) by_rule[decision.rule].emplace_back(i, &decision);
+    }
+  }
+  std::vector<Finding> findings;
+  for (auto& [rule, cases] : by_rule) {
+    std::stable_sort(cases.begin(), cases.end(), [&](const auto& a, const auto& b) {
+      return std::pair(a.second->cost_ms, layers[a.first].time_ms) >
+             std::pair(b.second->cost_ms, layers[b.first].time_ms);
+    });
+    Finding finding{*cases.front().second};
+    finding.decision.cost_ms = 0;
+    std::vector<bool> is_listed(layers.size());
+    for (const auto& [index, decision] : cases) {
+      finding.decision.cost_ms += decision->cost_ms;
+      if (!is_listed[index]) finding.layers.push_back(index);
+      is_listed[index] = true;
+    }
+    findings.push_back(std::move(finding));
+  }
+  for (const Decision& decision : of_model) {
+    if (is_actionable(decision)) findings.push_back({decision});
+  }
+  return findings;
+}
+
+/// A finding whose cost is not known is taken to cost a part of its layers' time.
+double finding_weight(const Finding& finding, const std::vector<Layer>& layers) {
+  if (finding.decision.cost_ms > 0) return finding.decision.cost_ms;
+  double ms = finding.layers.empty() ? total_ms(layers) : 0;
+  for (const std::size_t index : finding.layers) ms += layers[index].time_ms;
+  return ms / 4;
+}
+
+}  // namespace
+
+std::string_view name_of(Bound bound) {
+  switch (bound) {
+    case Bound::Compute: return "compute";
+    case Bound::Memory: return "memory";
+    case Bound::Launch: return "launch";
+  }
+  return "unknown";
+}
+
+LayerLimits limits_of(const Layer& layer, const Roofline& roofline) {
+  LayerLimits limits{.launch_ms = roofline.launch_us / 1000};
+  if (roofline.memory_gb_per_s > 0) limits.memory_ms = layer.bytes / roofline.memory_gb_per_s / 1e6;
+  // Only products run on tensor cores.
+  const bool is_product =
+      layer.output_channels > 1 || layer.operation == "MatMul" || layer.operation == "Attention";
+  const auto peak = roofline.tera_operations.find(is_product ? layer.precision : "fp32");
+  if (peak != roofline.tera_operations.end() && peak->second > 0) {
+    const double speed_up = layer.sparsity && layer.sparsity->used ? 2 : 1;
+    limits.compute_ms = std::max(layer.operations, layer.padded_operations) / (peak->second * speed_up) / 1e9;
+  }
+  return limits;
+}
+
+Bound bound_of(const Layer& layer, const Roofline& roofline) {
+  if (roofline.memory_gb_per_s == 0)
+    return layer.operations > kTypicalCpuBalance * layer.bytes ? Bound::Compute : Bound::Memory;
+  const LayerLimits limits = limits_of(layer, roofline);
+  if (limits.launch_ms > std::max(limits.compute_ms, limits.memory_ms)) return Bound::Launch;
+  return limits.compute_ms > limits.memory_ms ? Bound::Compute : Bound::Memory;
+}
+
+double padding_share(const Layer& layer) {
+  return layer.padded_operations > layer.operations ? 1 - layer.operations / layer.padded_operations : 0;
+}
+
+std::string odd_widths_text(const Layer& layer) {
+  const std::int64_t step = layer.precision == "int8" ? 32 : 16;
+  std::vector<std::string> parts;
+  for (const auto& [width, side] :
+       {std::pair(layer.input_channels, "input"), std::pair(layer.output_channels, "output")}) {
+    if (width <= kMostImageChannels || width % step == 0) continue;
+    const std::int64_t above = round_up(width, step);
+    const std::string below = above > step ? fmt::format("{} or ", above - step) : "";
+    parts.push_back(fmt::format("{} {} channels (a good width is {}{})", width, side, below, above));
+  }
+  return join(parts, " and ");
+}
+
+Explanation explain(const Engine& engine, const std::optional<std::vector<Tensor>>& inputs) {
+  Explanation explanation{engine, engine.layers(), engine.state().plan().segments.front().roofline};
+  if (inputs) {
+    const Benchmark timed =
+        run_benchmark(engine, *inputs, {.duration_s = 0.2, .warmup_ms = 100, .layers = true});
+    explanation.layers = timed.layers;
+    explanation.run_ms = statistics_of(timed.compute_ms).median;
+  }
+  for (Layer& layer : explanation.layers) review_layer(layer, explanation);
+
+  std::vector<Finding>& findings = explanation.findings =
+      gather_findings(explanation.layers, engine.decisions());
+  const double negligible_ms = kNegligibleShare * total_ms(explanation.layers);
+  std::erase_if(findings, [&](const Finding& finding) {
+    return finding.decision.cost_ms > 0 && finding.decision.cost_ms < negligible_ms;
+  });
+  std::stable_sort(findings.begin(), findings.end(), [&](const Finding& a, const Finding& b) {
+    return finding_weight(a, explanation.layers) > finding_weight(b, explanation.layers);
+  });
+  return explanation;
+}
+
+}  // namespace pumice::report

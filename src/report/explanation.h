@@ -1,0 +1,62 @@
+// How each layer of an engine runs, and what costs the most.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/plan.h"
+#include "pumice/engine.h"
+
+namespace pumice::report {
+
+enum class Bound : std::uint8_t { Compute, Memory, Launch };
+std::string_view name_of(Bound bound);
+
+/// The least that a layer can take under each of a device's limits.
+struct LayerLimits {
+  double compute_ms = 0, memory_ms = 0, launch_ms = 0;
+};
+LayerLimits limits_of(const Layer& layer, const Roofline& roofline);
+Bound bound_of(const Layer& layer, const Roofline& roofline);
+/// The share of the kernel's arithmetic that is padding.
+double padding_share(const Layer& layer);
+
+/// Those of a layer's widths that leave a tile part empty, each with the nearest that do not. It may be
+/// empty.
+std::string odd_widths_text(const Layer& layer);
+
+/// One cause, over all the layers that it affects.
+struct Finding {
+  /// `why` and `fix` are those of the layer where it costs most, and `cost_ms` is the sum over all of them.
+  Decision decision;
+  /// Costliest first. There is none for a finding about the model as a whole.
+  std::vector<std::size_t> layers;
+};
+
+struct Explanation {
+  Engine engine;
+  /// The engine's, with any times that were measured since, and with what follows from those times.
+  std::vector<Layer> layers;
+  Roofline roofline;
+  /// Costliest first.
+  std::vector<Finding> findings;
+  /// Of the whole engine, if it was run.
+  std::optional<double> run_ms;
+};
+
+/// With `inputs`, it runs the engine and times its layers. Without, it takes the times that the engine holds.
+Explanation explain(const Engine& engine, const std::optional<std::vector<Tensor>>& inputs);
+
+/// The findings, then a row for each layer.
+std::string explanation_text(const Explanation& explanation);
+/// Everything about the layers that have this name, or an ONNX node or an output of this name.
+std::string layer_story(const Explanation& explanation, const std::string& name);
+std::string explanation_json(const Explanation& explanation);
+/// One page that needs no other file.
+std::string explanation_html(const Explanation& explanation, const std::string& title);
+
+/// docs/rules.md.
+std::string rules_markdown();
+
+}  // namespace pumice::report

@@ -1,0 +1,199 @@
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "ir/decisions.h"
+#include "report/explanation.h"
+#include "report/summary.h"
+#include "report/table.h"
+#include "runtime/program.h"
+
+namespace pumice::report {
+namespace {
+
+constexpr std::size_t kFindingsShown = 5, kLayersNamed = 3;
+
+std::string share_text(double part, double whole) {
+  return fmt::format("{:.0f}%", whole > 0 ? 100 * part / whole : 0);
+}
+
+std::string explanation_headline(const Explanation& explanation) {
+  std::string text =
+      fmt::format("{}: {}", engine_headline(explanation.engine), counted(explanation.layers.size(), "layer"));
+  if (const double total = total_ms(explanation.layers); total > 0) {
+    const std::string_view source = time_source(explanation.layers);
+    text += fmt::format(", {} in all, {}", time_text(total), source);
+    if (!explanation.roofline.device.empty())
+      text += fmt::format(" {} {}", source == "estimated" ? "for" : "on", explanation.roofline.device);
+  }
+  if (explanation.run_ms) text += fmt::format("; a whole run takes {}", time_text(*explanation.run_ms));
+  return paragraph("", text);
+}
+
+std::string finding_text(const Finding& finding, std::size_t number, const std::vector<Layer>& layers) {
+  const Decision& decision = finding.decision;
+  std::string title = printable(decision.rule);
+  if (!finding.layers.empty()) title += ", in " + counted(finding.layers.size(), "layer");
+  if (decision.cost_ms > 0) {
+    title += fmt::format(": costs about {}, {} of the time (estimated)", time_text(decision.cost_ms),
+                         share_text(decision.cost_ms, total_ms(layers)));
+  }
+  std::string text = fmt::format("{}. {}\n", number, title);
+  std::vector<std::string> names;
+  for (const std::size_t index : finding.layers) {
+    if (names.size() < kLayersNamed)
+      names.push_back(in_quotes(
+          shortened(layers[index].nodes.empty() ? layers[index].name : layers[index].nodes.front(), 60)));
+  }
+  text += paragraph("   why:  ", names.empty() ? decision.why : names.front() + ": " + decision.why);
+  if (names.size() > 1) {
+    const std::size_t unnamed = finding.layers.size() - names.size();
+    text += paragraph("   also: ", join(std::span(names).subspan(1), ", ") +
+                                       (unnamed == 0 ? "" : fmt::format(" and {} more", unnamed)));
+  }
+  return decision.fix.empty() ? text : text + paragraph("   fix:  ", decision.fix);
+}
+
+std::string findings_text(const Explanation& explanation) {
+  const std::vector<Finding>& findings = explanation.findings;
+  if (findings.empty()) return "No finding: nothing that Pumice declined to do has a notable cost.\n";
+  std::string text;
+  for (std::size_t i = 0; i < std::min(findings.size(), kFindingsShown); ++i)
+    text += finding_text(findings[i], i + 1, explanation.layers);
+  if (findings.size() > kFindingsShown)
+    text +=
+        fmt::format("--json also has {}.\n", counted(findings.size() - kFindingsShown, "smaller finding"));
+  return text;
+}
+
+std::string sparsity_cell(const Layer& layer) {
+  if (!layer.sparsity) return "";
+  if (layer.sparsity->used) return "used";
+  if (!layer.sparsity->pattern) return "no pattern";
+  return layer.sparsity->permitted ? "not used" : "not permitted";
+}
+
+std::string layer_rows_text(const Explanation& explanation) {
+  const double total = total_ms(explanation.layers);
+  std::vector<std::vector<std::string>> rows;
+  for (const Layer& layer : explanation.layers) {
+    rows.push_back(
+        {shortened(layer.name, 44), std::string(name_of(layer.device)), layer.precision, sparsity_cell(layer),
+         fmt::format("{}{:.1f}", layer.time_measured ? "" : "~", 1000 * layer.time_ms),
+         share_text(layer.time_ms, total), std::string(name_of(bound_of(layer, explanation.roofline))),
+         layer.padded_operations > 0 ? share_text(padding_share(layer), 1) : "", layer.kernel});
+  }
+  return table_text({{"ONNX nodes"},
+                     {"device"},
+                     {"type"},
+                     {"2:4"},
+                     {"us", Align::Right},
+                     {"share", Align::Right},
+                     {"bound"},
+                     {"padding", Align::Right},
+                     {"kernel"}},
+                    rows);
+}
+
+std::string layer_tensors_text(const std::vector<LayerTensor>& tensors) {
+  std::vector<std::string> parts;
+  for (const LayerTensor& tensor : tensors)
+    parts.push_back(
+        fmt::format("{} ({} {})", in_quotes(tensor.name), name_of(tensor.type), shape_text(tensor.shape)));
+  return join(parts, ", ");
+}
+
+std::string decision_story(const Decision& decision) {
+  std::string text =
+      fmt::format("  {} {}\n", decision.applied ? "applied " : "declined", printable(decision.rule));
+  text += paragraph("    why:  ", decision.why);
+  if (decision.cost_ms > 0)
+    text += fmt::format("    cost: about {} (estimated)\n", time_text(decision.cost_ms));
+  return decision.fix.empty() ? text : text + paragraph("    fix:  ", decision.fix);
+}
+
+std::string one_layer_story(const Layer& layer, const Explanation& explanation) {
+  std::string text = fmt::format("{} {}\n", printable(layer.operation), in_quotes(layer.name));
+  const auto line = [&](std::string_view label, const std::string& facts) {
+    if (!facts.empty()) text += paragraph(fmt::format("  {:9}", label), facts);
+  };
+  line("nodes", join(layer.nodes, ", "));
+  line("reads", layer_tensors_text(layer.inputs));
+  line("writes", layer_tensors_text(layer.outputs));
+  line("kernel", fmt::format("{}, in {} on {}", layer.kernel, layer.precision, name_of(layer.device)));
+  line("time", fmt::format("{} ({}), {} of the engine's; {}-bound", time_text(layer.time_ms),
+                           time_source({&layer, 1}), share_text(layer.time_ms, total_ms(explanation.layers)),
+                           name_of(bound_of(layer, explanation.roofline))));
+  line("work", fmt::format("{:.3g} million operations and {} of traffic", layer.operations / 1e6,
+                           bytes_text(layer.bytes)));
+  if (padding_share(layer) > 0)
+    line("padding", share_text(padding_share(layer), 1) + " of the kernel's arithmetic");
+  if (const LayerLimits limits = limits_of(layer, explanation.roofline); limits.memory_ms > 0) {
+    line("limits",
+         fmt::format("at the device's peak: arithmetic {}, memory {}, launch {}",
+                     time_text(limits.compute_ms), time_text(limits.memory_ms), time_text(limits.launch_ms)));
+  }
+  if (layer.sparsity) {
+    const auto answer = [](bool yes) { return yes ? "yes" : "no"; };
+    line("2:4",
+         fmt::format("pattern holds: {}; device permits it: {}; used: {}", answer(layer.sparsity->pattern),
+                     answer(layer.sparsity->permitted), answer(layer.sparsity->used)));
+  }
+  for (const Decision& decision : layer.decisions) text += decision_story(decision);
+  return text;
+}
+
+bool layer_is_called(const Layer& layer, const std::string& name) {
+  return layer.name == name || std::find(layer.nodes.begin(), layer.nodes.end(), name) != layer.nodes.end() ||
+         std::any_of(layer.outputs.begin(), layer.outputs.end(),
+                     [&](const LayerTensor& tensor) { return tensor.name == name; });
+}
+
+[[noreturn]] void unknown_layer(const std::vector<Layer>& layers, const std::string& name) {
+  std::vector<std::string> near;
+  for (const Layer& layer : layers) {
+    for (const std::string& node : layer.nodes) {
+      if (near.size() < 5 && lower_case(node).find(lower_case(name)) != std::string::npos)
+        near.push_back(in_quotes(node));
+    }
+  }
+  bad_input("layer-name", "no layer, node or tensor of the engine is called " + in_quotes(name),
+            near.empty()
+                ? "leave --layer out to list them; a node that was folded into a constant has no layer"
+                : "did you mean " + join(near, " or ") + "?");
+}
+
+}  // namespace
+
+std::string explanation_text(const Explanation& explanation) {
+  return fmt::format(
+      "{}\n{}\n{}\n~ marks an estimate. --layer NAME tells one layer's whole story, and `pumice rules` lists "
+      "the rules.\n",
+      explanation_headline(explanation), findings_text(explanation), layer_rows_text(explanation));
+}
+
+std::string layer_story(const Explanation& explanation, const std::string& name) {
+  std::vector<std::string> stories;
+  for (const Layer& layer : explanation.layers) {
+    if (layer_is_called(layer, name)) stories.push_back(one_layer_story(layer, explanation));
+  }
+  if (!stories.empty()) return join(stories, "\n");
+  for (const Decision& decision : explanation.engine.decisions()) {
+    if (decision.why.find(in_quotes(name)) != std::string::npos) stories.push_back(decision_story(decision));
+  }
+  if (stories.empty()) unknown_layer(explanation.layers, name);
+  return in_quotes(name) + " costs no layer\n" + join(stories, "");
+}
+
+std::string rules_markdown() {
+  cpu::status();  // Loads the CPU's module, which has rules of its own.
+  std::string text =
+      "# Rules\n\nEach decision in `pumice explain` names the rule that was applied or declined. The ids are "
+      "stable.\n"
+      "This page is made from the code, by `build/pumice rules > docs/rules.md`.\n\n| Rule | Meaning "
+      "|\n|---|---|\n";
+  for (const Rule* rule : all_rules()) text += fmt::format("| `{}` | {} |\n", rule->id(), rule->summary());
+  return text;
+}
+
+}  // namespace pumice::report
