@@ -29,6 +29,15 @@ using Progress = std::function<void(std::string_view stage, std::int64_t done, s
 /// Told what the user should know although the work goes on.
 using Notice = std::function<void(std::string_view message)>;
 
+/// One number for each activation, by its name in the model.
+using TensorNumbers = std::map<std::string, float>;
+
+struct LayerPrecision {
+  /// A node's name, in which `*` stands for any text.
+  std::string pattern;
+  Precision precision = Precision::Fp32;
+};
+
 struct BuildOptions {
   Device device = Device::Auto;
   /// "sm_87", say. It implies the device. Empty means this machine.
@@ -53,6 +62,12 @@ struct BuildOptions {
   bool strip = false;
   /// Give every buffer its own memory between guard bytes, and fail a run that writes to them.
   bool check_bounds = false;
+  /// INT8 scales, as pumice/calibrate.h reads or measures them. A tensor's range is 127 times its scale.
+  TensorNumbers calib;
+  /// The largest magnitudes measured on real data. They keep what FP16 cannot hold in FP32.
+  TensorNumbers ranges;
+  /// Exceptions to `precision`. Where several match a layer, the last holds.
+  std::vector<LayerPrecision> layer_precisions;
 
   Progress progress;
   Notice notice;

@@ -40,6 +40,11 @@ void fields_of(Layer& layer, auto&& visit) {
   visit("output_channels", layer.output_channels);
 }
 
+void fields_of(LayerPrecision& exception, auto&& visit) {
+  visit("pattern", exception.pattern);
+  visit("precision", exception.precision);
+}
+
 /// Every option that a rebuild must repeat, and none that concerns only the machine that builds.
 void fields_of(BuildOptions& options, auto&& visit) {
   visit("device", options.device);
@@ -52,6 +57,9 @@ void fields_of(BuildOptions& options, auto&& visit) {
   visit("values", options.values);
   visit("threads", options.threads);
   visit("check_bounds", options.check_bounds);
+  visit("calib", options.calib);
+  visit("ranges", options.ranges);
+  visit("layer_precisions", options.layer_precisions);
 }
 
 }  // namespace pumice

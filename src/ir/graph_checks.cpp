@@ -49,7 +49,7 @@ void validate_types(const Graph& graph, const Node& node) {
   }
 }
 
-std::string value_text(const Graph& graph, ValueId id) {
+std::string typed_value_text(const Graph& graph, ValueId id) {
   const Type& type = graph.type(id);
   std::string text = fmt::format("%{}:{}[{}]", static_cast<int>(id), name_of(type.element),
                                  shape_text(type.shape, graph.symbols));
@@ -62,7 +62,7 @@ std::string value_text(const Graph& graph, ValueId id) {
 std::string values_text(const Graph& graph, std::span<const ValueId> ids, bool defines) {
   std::vector<std::string> parts;
   for (const ValueId id : ids)
-    parts.push_back(defines || graph.constant(id) ? value_text(graph, id)
+    parts.push_back(defines || graph.constant(id) ? typed_value_text(graph, id)
                                                   : fmt::format("%{}", static_cast<int>(id)));
   return join(parts, ", ");
 }

@@ -10,6 +10,14 @@ namespace pumice {
 /// A Conv or MatMul multiplies in FP16 exactly where its weights (input 1) are then Float16, and in INT8
 /// where data and weights are both quantized. A target rounds the data of an FP16 product, if it is wider,
 /// as it lays it out. Biases and other small constants stay Float32.
+///
+/// Afterwards a Conv or MatMul has either Int8 data with constant Int8 weights about zero, scaled as a whole
+/// or by output channel, or neither quantized. Besides those, only the primitives that as_loops() covers,
+/// apart from ConvTranspose, read or write quantized values.
 void assign_precision(Graph& graph, const BuildOptions& options, Device device);
+
+/// The precision that the user asks of the node: that of the last of `layer_precisions` that matches one of
+/// its ONNX nodes, or else the build's.
+Precision precision_of(const Node& node, const BuildOptions& options);
 
 }  // namespace pumice

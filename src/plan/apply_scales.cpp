@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "base/errors.h"
+#include "passes/rewrites.h"
+#include "passes/rewriting.h"
+#include "plan/int8.h"
+#include "plan/precision.h"
+
+namespace pumice {
+namespace {
+
+const Rule kInt8Scale(
+    "int8-scale",
+    "A layer runs in INT8 only where the model or a calibration gives its input a scale. No "
+    "scale is ever made up.");
+const Rule kInt8FirstLayer(
+    "int8-first-layer",
+    "Under a calibration, a convolution of fewer than 4 input channels reads the model's "
+    "input as floats: quantizing it would cost a pass and accuracy, and gain nothing.");
+
+/// Tensors that a pool, a view or a Concat joins take the largest of their scales, so that their codes are
+/// only moved. The price is coarser steps for the others, so scales that are further apart than this stay
+/// apart.
+constexpr float kSharedScaleRatio = 3;
+
+class SharedScales {
+ public:
+  SharedScales(const Graph& graph, const TensorNumbers& scales)
+      : parents_(graph.value_count()), ranges_(graph.value_count()) {
+    std::iota(parents_.begin(), parents_.end(), 0);
+    for (int index = 0; index < graph.value_count(); ++index)
+      if (const auto found = scales.find(graph.value(ValueId{index}).name);
+          found != scales.end() && !found->first.empty())
+        ranges_[index] = {found->second, found->second};
+    for (const NodeId id : graph.order()) {
+      const std::vector<ValueId> parts = selected_inputs(graph, graph.node(id));
+      if (parts.empty()) continue;
+      const ValueId whole = graph.node(id).output();
+      if (!of(whole)) inherit(whole, parts);
+      for (const ValueId part : parts) join(whole, part);
+    }
+  }
+
+  std::optional<float> of(ValueId value) {
+    const float largest = static_cast<int>(value) < std::ssize(ranges_) ? ranges_[root(value)].high : 0;
+    return largest > 0 ? std::optional(largest) : std::nullopt;
+  }
+
+ private:
+  struct ScaleRange {
+    float low = 0, high = 0;
+
+    ScaleRange with(ScaleRange other) const { return {std::min(low, other.low), std::max(high, other.high)}; }
+    bool is_close() const { return low > 0 && high <= low * kSharedScaleRatio; }
+  };
+
+  int root(ValueId value) {
+    int index = static_cast<int>(value);
+    while (parents_[index] != index) index = parents_[index] = parents_[parents_[index]];
+    return index;
+  }
+
+  /// A selection cannot leave the range of what it selects from.
+  void inherit(ValueId whole, const std::vector<ValueId>& parts) {
+    ScaleRange all = ranges_[root(parts[0])];
+    for (const ValueId part : parts) all = all.with(ranges_[root(part)]);
+    if (all.is_close()) ranges_[root(whole)] = all;
+  }
+
+  void join(ValueId a, ValueId b) {
+    const ScaleRange both = ranges_[root(a)].with(ranges_[root(b)]);
+    if (!both.is_close()) return;
+    parents_[root(a)] = root(b);
+    ranges_[root(b)] = both;
+  }
+
+  std::vector<int> parents_;
+  std::vector<ScaleRange> ranges_;
+};
+
+Type int8_storage(float scale) { return {DataType::Int8, {}, Quantization{{scale}}}; }
+
+/// Symmetric, with a scale for each output channel. Nothing if a weight is not finite.
+std::optional<ValueId> add_int8_weights(Graph& graph, const Node& node) {
+  const Tensor weights = decoded_constant(graph, node.inputs[1]);
+  const int axis = filter_axis(graph, node);
+  const std::int64_t filters = weights.shape()[axis],
+                     run = element_count(std::span(weights.shape()).subspan(axis + 1));
+  const std::span<const float> values = weights.elements<float>();
+  std::vector<float> scales(filters);
+  for (std::int64_t first = 0; first < weights.count(); first += run) {
+    float& largest = scales[first / run % filters];
+    for (const float value : values.subspan(first, run)) {
+      if (!std::isfinite(value)) return std::nullopt;
+      largest = std::max(largest, std::fabs(value));
+    }
+  }
+  for (float& scale : scales) scale = std::isnormal(scale / 127) ? scale / 127 : 1;
+  const Type storage{DataType::Int8, {}, Quantization{scales, axis}};
+  return add_constant_as(graph, encode(weights, storage), storage, graph.value(node.inputs[1]).name);
+}
+
+class ScaleApplier {
+ public:
+  ScaleApplier(Graph& graph, const BuildOptions& options)
+      : graph_(graph), options_(options), scales_(graph, options.calib) {}
+
+  bool quantize_product(NodeId id) {
+    const Node& node = graph_.node(id);
+    if (!(node.as<Conv>() || node.as<MatMul>()) || !wants_int8(id) ||
+        graph_.type(node.inputs[0]).computed_as() != DataType::Float32)
+      return false;
+    const ValueId data = node.inputs[0], weights = node.inputs[1];
+    if (graph_.type(data).quantization && graph_.type(weights).quantization) return false;
+    if (std::optional<Decision> obstacle = why_not_int8(node)) {
+      graph_.origin(id).record(std::move(*obstacle));
+      return false;
+    }
+    const std::optional<ValueId> codes =
+        graph_.type(weights).quantization ? weights : add_int8_weights(graph_, node);
+    if (!codes) {
+      graph_.origin(id).record(kInt8Scale.declined(
+          fmt::format("{} holds a weight that is not finite", value_text(graph_, weights))));
+      return false;
+    }
+    set_input(graph_, id, 1, *codes);
+    if (!graph_.type(data).quantization) set_input(graph_, id, 0, quantized(data));
+    graph_.origin(id).record(
+        kInt8Scale.applied(fmt::format("{} has the scale {:.6g}", value_text(graph_, data),
+                                       graph_.type(node.inputs[0]).quantization->scales[0])));
+    return true;
+  }
+
+  /// What passes only between INT8 layers, as a residual, is INT8 too.
+  bool quantize_residual(NodeId id) {
+    if (!is_int8_product(id)) return false;
+    const ValueId value = graph_.node(id).output();
+    const std::vector<NodeId>& readers = graph_.users(value);
+    const std::optional<float> scale = scales_.of(value);
+    // Caches made for the DLA give such a tensor the scale 1, to say that it should not be rounded.
+    if (!scale || *scale == 1 || graph_.type(value).quantization || graph_.is_output(value) ||
+        graph_.type(value).computed_as() != DataType::Float32 ||
+        !std::all_of(readers.begin(), readers.end(), [&](NodeId reader) { return is_int8_product(reader); }))
+      return false;
+    set_storage(graph_, value, int8_storage(*scale));
+    return true;
+  }
+
+ private:
+  bool wants_int8(NodeId id) const { return precision_of(graph_.node(id), options_) == Precision::Int8; }
+
+  bool is_int8_product(NodeId id) const {
+    const Node& node = graph_.node(id);
+    return is_product(node) && wants_int8(id) && graph_.type(node.inputs[0]).quantization &&
+           graph_.type(node.inputs[1]).quantization;
+  }
+
+  std::optional<Decision> why_not_int8(const Node& node) {
+    const ValueId data = node.inputs[0], weights = node.inputs[1];
+    if (!graph_.constant(weights) || graph_.constant(weights)->count() == 0)
+      return kInt8Scale.declined(fmt::format("it runs in floating point, because {} is not a constant",
+                                             value_text(graph_, weights)));
+    if (graph_.type(data).quantization) return std::nullopt;
+    if (!scales_.of(data))
+      return kInt8Scale.declined(
+          fmt::format("it runs in floating point, because {} has no scale", value_text(graph_, data)),
+          "give that tensor a scale, with `pumice calibrate` and --calib, or with Q/DQ nodes");
+    if (node.as<Conv>() && !graph_.producer(data) &&
+        graph_.type(data).shape[1].upper_bound(graph_.symbols) < 4)
+      return kInt8FirstLayer.declined(fmt::format("it reads the {} channel(s) of {} as floats",
+                                                  graph_.type(data).shape[1].text(graph_.symbols),
+                                                  value_text(graph_, data)));
+    return std::nullopt;
+  }
+
+  /// The value itself, unless something needs it as a float.
+  ValueId quantized(ValueId value) {
+    if (const auto known = copies_.find(value); known != copies_.end()) return known->second;
+    const Type storage = int8_storage(scales_.of(value).value());
+    const std::vector<NodeId>& readers = graph_.users(value);
+    if (graph_.producer(value) && !graph_.is_output(value) &&
+        std::all_of(readers.begin(), readers.end(), [&](NodeId other) { return wants_int8(other); })) {
+      set_storage(graph_, value, storage);
+      return value;
+    }
+    return copies_[value] = add_conversion(graph_, value, storage, {});
+  }
+
+  Graph& graph_;
+  const BuildOptions& options_;
+  SharedScales scales_;
+  std::map<ValueId, ValueId> copies_;
+};
+
+}  // namespace
+
+void apply_scales(Graph& graph, const BuildOptions& options) {
+  ScaleApplier applier(graph, options);
+  if (!rewrite_each_node(graph, [&](NodeId id) { return applier.quantize_product(id); })) return;
+  rewrite_each_node(graph, [&](NodeId id) { return applier.quantize_residual(id); });
+  move_quantization(graph);
+}
+
+}  // namespace pumice

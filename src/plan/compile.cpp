@@ -1,0 +1,110 @@
+#include "plan/compile.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "passes/passes.h"
+#include "plan/calibrated_scales.h"
+#include "plan/layer_precisions.h"
+#include "plan/sparsity.h"
+#include "runtime/program.h"
+
+namespace pumice {
+namespace {
+
+const Rule kChooseDevice(
+    "device",
+    "Unless a device or a target is named, an engine is built for the GPU if there is one "
+    "and NVRTC is installed, and otherwise for the CPU.");
+
+DeviceStatus first_gpu_status() {
+  const std::vector<DeviceStatus> gpus = cuda::status();
+  const auto usable =
+      std::find_if(gpus.begin(), gpus.end(), [](const DeviceStatus& gpu) { return gpu.available; });
+  return usable != gpus.end() ? *usable : gpus.at(0);
+}
+
+Device device_of_target(const BuildOptions& options) {
+  const std::string& target = options.target;
+  if (target != "cpu" && !target.starts_with("sm_"))
+    bad_input("unknown-target", fmt::format("there is no target {}", in_quotes(target)),
+              "name a GPU by its compute capability, such as --target sm_87, or use --device cpu");
+  const Device device = target == "cpu" ? Device::Cpu : Device::Cuda;
+  if (options.device != Device::Auto && options.device != device)
+    bad_input(
+        "target-device",
+        fmt::format("the target {} is not for the device {}", in_quotes(target), name_of(options.device)),
+        "give only one of --target and --device");
+  return device;
+}
+
+Device choose_device(const BuildOptions& options, std::vector<Decision>& decisions) {
+  if (!options.target.empty()) return device_of_target(options);
+  if (options.device == Device::Cpu) return Device::Cpu;
+  const DeviceStatus gpu = first_gpu_status();
+  if (options.device == Device::Cuda) {
+    if (gpu.available) return Device::Cuda;
+    throw Error(ErrorKind::DeviceUnavailable, "no-gpu",
+                fmt::format("there is no GPU to build for: {}", gpu.description),
+                "use --device cpu, or name the GPU that will run the engine, such as --target sm_87");
+  }
+  const DeviceStatus needed = gpu.available ? cuda::compiler_status() : gpu;
+  if (needed.available) {
+    decisions.push_back(
+        kChooseDevice.applied(fmt::format("it is built for this machine's GPU: {}", gpu.description)));
+    return Device::Cuda;
+  }
+  decisions.push_back(
+      kChooseDevice.declined(fmt::format("it is built for the CPU: {}", needed.description), needed.fix));
+  if (gpu.available && options.notice)
+    options.notice(
+        fmt::format("building for the CPU although there is a GPU: {}; {}", needed.description, needed.fix));
+  return Device::Cpu;
+}
+
+/// Those that the inputs' shapes decide.
+std::vector<ShapeCondition> shape_conditions(const Graph& graph) {
+  std::vector<ShapeCondition> conditions;
+  if (graph.symbols.empty()) return conditions;
+  for (const NodeId id : graph.needed_nodes()) {
+    const Node& node = graph.node(id);
+    for (const auto& pair : assumed_equal(node.op, graph.types(node.inputs))) {
+      std::vector<int> symbols;
+      pair.first.list_symbols(symbols);
+      pair.second.list_symbols(symbols);
+      const auto comes_from_data = [&](int symbol) { return graph.symbols[symbol].from_data; };
+      const auto is_same = [&](const ShapeCondition& known) {
+        return known.a == pair.first && known.b == pair.second;
+      };
+      if (std::none_of(symbols.begin(), symbols.end(), comes_from_data) &&
+          std::none_of(conditions.begin(), conditions.end(), is_same))
+        conditions.push_back({pair.first, pair.second, node.origin.name()});
+    }
+  }
+  return conditions;
+}
+
+}  // namespace
+
+Plan compile(Graph graph, const BuildOptions& options) {
+  BuildOptions settled = options;
+  settled.target = lower_case(options.target);
+  settled.device = choose_device(settled, graph.decisions);
+  check_layer_precisions(graph, options);
+  settled.calib = usable_scales(graph, options);
+
+  Plan plan{.symbols = graph.symbols, .conditions = shape_conditions(graph)};
+  for (const ValueId input : graph.inputs())
+    plan.inputs.push_back({graph.value(input).name, graph.type(input)});
+  for (const Output& output : graph.outputs())
+    plan.outputs.push_back({output.name, graph.type(output.value)});
+
+  simplify(graph);
+  if (options.sparsity == Sparsity::Force) force_two_of_four(graph, options.notice);
+  plan.segments.push_back(settled.device == Device::Cuda ? cuda::compile(std::move(graph), settled)
+                                                         : cpu::compile(std::move(graph), settled));
+  return plan;
+}
+
+}  // namespace pumice

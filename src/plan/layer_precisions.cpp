@@ -1,0 +1,69 @@
+#include "plan/layer_precisions.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "plan/precision.h"
+#include "plan/subgraphs.h"
+
+namespace pumice {
+namespace {
+
+/// Only `*` is special, since names are full of brackets and dots.
+bool name_matches(std::string_view pattern, std::string_view name) {
+  const std::size_t first_star = pattern.find('*'), last_star = pattern.rfind('*');
+  if (first_star == std::string_view::npos) return pattern == name;
+  const std::string_view head = pattern.substr(0, first_star), tail = pattern.substr(last_star + 1);
+  if (name.size() < head.size() + tail.size() || !name.starts_with(head) || !name.ends_with(tail))
+    return false;
+  name = name.substr(head.size(), name.size() - head.size() - tail.size());
+  for (std::size_t star = first_star; star < last_star;) {
+    const std::size_t next = pattern.find('*', star + 1);
+    const std::string_view part = pattern.substr(star + 1, next - star - 1);
+    const std::size_t found = name.find(part);
+    if (found == std::string_view::npos) return false;
+    name.remove_prefix(found + part.size());
+    star = next;
+  }
+  return true;
+}
+
+bool node_matches(std::string_view pattern, const Node& node) {
+  return std::any_of(node.origin.sources.begin(), node.origin.sources.end(),
+                     [&](const Source& source) { return name_matches(pattern, source.name); });
+}
+
+}  // namespace
+
+const LayerPrecision* pinned_precision(const Node& node, const BuildOptions& options) {
+  for (auto entry = options.layer_precisions.rbegin(); entry != options.layer_precisions.rend(); ++entry)
+    if (node_matches(entry->pattern, node)) return &*entry;
+  return nullptr;
+}
+
+Precision precision_of(const Node& node, const BuildOptions& options) {
+  const LayerPrecision* pinned = pinned_precision(node, options);
+  return pinned != nullptr ? pinned->precision : options.precision;
+}
+
+void check_layer_precisions(const Graph& graph, const BuildOptions& options) {
+  for (const LayerPrecision& entry : options.layer_precisions) {
+    bool matched = false;
+    std::string example;
+    for_each_graph(graph, [&](const Graph& inner) {
+      for (const NodeId id : inner.order()) {
+        matched = matched || node_matches(entry.pattern, inner.node(id));
+        if (example.empty()) example = inner.node(id).origin.name();
+      }
+    });
+    if (!matched)
+      bad_input("layer-precision",
+                fmt::format("--layer-precision {} matches no node of the model", in_quotes(entry.pattern)),
+                fmt::format(
+                    "give a node's whole name, such as {}, with * for any text; `pumice explain` lists them",
+                    in_quotes(example)));
+  }
+}
+
+}  // namespace pumice

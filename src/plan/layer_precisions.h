@@ -1,0 +1,15 @@
+// The user's exceptions to the build's precision.
+#pragma once
+
+#include "ir/graph.h"
+#include "pumice/options.h"
+
+namespace pumice {
+
+/// The last that matches one of the node's ONNX nodes, or null.
+const LayerPrecision* pinned_precision(const Node& node, const BuildOptions& options);
+
+/// A pattern that matches no node is an error.
+void check_layer_precisions(const Graph& graph, const BuildOptions& options);
+
+}  // namespace pumice

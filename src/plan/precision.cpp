@@ -1,0 +1,142 @@
+#include "plan/precision.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "passes/passes.h"
+#include "passes/rewriting.h"
+#include "plan/int8.h"
+#include "plan/layer_precisions.h"
+#include "plan/wide_values.h"
+
+namespace pumice {
+namespace {
+
+const Rule kFp16Range(
+    "fp16-range",
+    "Under FP16, squares, exponentials, sums, index arithmetic, constants beyond FP16's range "
+    "and tensors that were measured beyond it stay in FP32.");
+const Rule kLayerPrecision("layer-precision",
+                           "A layer that --layer-precision names takes that precision, and not the build's.");
+
+class HalfAssigner {
+ public:
+  HalfAssigner(Graph& graph, const BuildOptions& options, Device device)
+      : graph_(graph), options_(options), order_(graph.order()), allows_half_(graph.node_count()) {
+    for (const NodeId id : order_) {
+      const Precision precision = precision_of(graph.node(id), options);
+      // A subgraph's inputs and outputs keep their types.
+      allows_half_[static_cast<int>(id)] =
+          (precision == Precision::Fp16 || (precision == Precision::Int8 && device != Device::Cpu)) &&
+          !graph.node(id).as<If>() && !graph.node(id).as<Loop>();
+    }
+  }
+
+  void run() {
+    if (std::none_of(order_.begin(), order_.end(), [&](NodeId id) { return allows_half(id); })) return;
+    needs_ = find_wide_values(graph_, options_.ranges);
+    for (const NodeId id : order_)
+      if (allows_half(id) && is_float_product(graph_.node(id))) narrow_product(id);
+    for (const NodeId id : order_)
+      for (const ValueId output : graph_.node(id).outputs) narrow_result(id, output);
+  }
+
+ private:
+  bool allows_half(NodeId id) const { return allows_half_[static_cast<int>(id)]; }
+  WidthNeed& need(ValueId value) { return needs_[static_cast<int>(value)]; }
+
+  bool is_float_product(const Node& node) const {
+    return is_product(node) && graph_.type(node.inputs[1]).element == DataType::Float32;
+  }
+
+  void narrow_product(NodeId id) {
+    const Node& node = graph_.node(id);
+    for (const ValueId factor : {node.inputs[0], node.inputs[1]}) {
+      if (static_cast<int>(factor) >= std::ssize(needs_) || !need(factor).binds_products()) continue;
+      graph_.origin(id).record(kFp16Range.declined(
+          fmt::format("it multiplies in FP32, because {} {}", value_text(graph_, factor), need(factor).why)));
+      for (const ValueId other : {node.inputs[0], node.inputs[1]})
+        if (need(other).kind == WidthNeed::Kind::None)
+          need(other) = {WidthNeed::Kind::Stored, "is read by a product in FP32"};
+      return;
+    }
+    const ValueId weights = node.inputs[1];
+    if (!graph_.constant(weights)) return;
+    const auto [entry, is_new] = half_weights_.emplace(weights, weights);
+    if (is_new)
+      entry->second =
+          graph_.add_constant(graph_.constant(weights)->cast(DataType::Float16), graph_.value(weights).name);
+    set_input(graph_, id, 1, entry->second);
+  }
+
+  void narrow_result(NodeId id, ValueId value) {
+    const std::vector<NodeId>& readers = graph_.users(value);
+    if (graph_.type(value).element != DataType::Float32 || graph_.is_output(value) || !allows_half(id) ||
+        !std::all_of(readers.begin(), readers.end(), [&](NodeId reader) { return allows_half(reader); }))
+      return;
+    if (need(value).kind == WidthNeed::Kind::None) {
+      set_storage(graph_, value, {DataType::Float16});
+      return;
+    }
+    Decision decision = kFp16Range.declined(
+        fmt::format("{} stays in FP32, because it {}", value_text(graph_, value), need(value).why));
+    decision.extra_bytes = optimum_bytes(graph_, value) / 2 * static_cast<double>(1 + readers.size());
+    graph_.origin(id).record(std::move(decision));
+  }
+
+  Graph& graph_;
+  const BuildOptions& options_;
+  std::vector<NodeId> order_;
+  std::vector<bool> allows_half_;
+  std::vector<WidthNeed> needs_;
+  std::map<ValueId, ValueId> half_weights_;
+};
+
+/// No kernel multiplies in BFloat16, and a layer that is pinned to FP32 must not in Float16.
+void widen_weights(Graph& graph, NodeId id, const LayerPrecision* pinned) {
+  const Node& node = graph.node(id);
+  if (!is_product(node) || !graph.constant(node.inputs[1])) return;
+  const DataType stored = graph.type(node.inputs[1]).element;
+  if (stored == DataType::BFloat16 ||
+      (stored == DataType::Float16 && pinned != nullptr && pinned->precision == Precision::Fp32))
+    set_input(graph, id, 1,
+              graph.add_constant(decoded_constant(graph, node.inputs[1]), graph.value(node.inputs[1]).name));
+}
+
+/// Storing the result rounds it anyway.
+void drop_final_rounding(Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  const Expr* expr = result_expr(node);
+  if (expr == nullptr || expr->empty() || expr->result().op != ScalarOp::RoundToHalf ||
+      graph.type(node.output()).element != DataType::Float16)
+    return;
+  ExprBuilder builder;
+  const Scalar rounded = builder.splice(*expr, {});
+  Expr shorter = builder.finish({&builder, builder.term(rounded.term).args[0]});
+  if (shorter.result().op == ScalarOp::Accumulator) shorter = {};
+  graph.rewrite(id, with_result_expr(node.op, std::move(shorter)), node.inputs);
+}
+
+}  // namespace
+
+void assign_precision(Graph& graph, const BuildOptions& options, Device device) {
+  for (const NodeId id : graph.order()) {
+    const LayerPrecision* pinned = pinned_precision(graph.node(id), options);
+    if (pinned != nullptr)
+      graph.origin(id).record(kLayerPrecision.applied(
+          fmt::format("{} asks for {}", in_quotes(pinned->pattern), name_of(pinned->precision))));
+    widen_weights(graph, id, pinned);
+  }
+  apply_scales(graph, options);
+  isolate_quantized_values(graph, options);
+  HalfAssigner(graph, options, device).run();
+  explain_float_round_trips(graph);
+  for (const NodeId id : graph.order()) drop_final_rounding(graph, id);
+  rewrite_subgraphs(graph, [&](Graph& inner) { assign_precision(inner, options, device); });
+  remove_dead_code(graph);
+  graph.validate();
+}
+
+}  // namespace pumice
