@@ -1,0 +1,107 @@
+#include "plan/compile.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "engine/stored_fields.h"
+#include "passes/passes.h"
+#include "plan/describe_layer.h"
+#include "plan/precision.h"
+#include "targets/cpu/module.h"
+#include "targets/cpu/rules.h"
+
+namespace pumice::cpu {
+namespace {
+
+void lower_for_cpu(Graph& graph);
+
+void lower_subgraph_for_cpu(Subgraph& subgraph) {
+  auto lowered = std::make_shared<Graph>(*subgraph.graph);
+  lower_for_cpu(*lowered);
+  subgraph.graph = std::move(lowered);
+}
+
+void lower_control_flow_for_cpu(Graph& graph) {
+  for (const NodeId id : graph.order()) {
+    const Node& node = graph.node(id);
+    if (!node.as<If>() && !node.as<Loop>()) continue;
+    Op op = node.op;
+    if (auto* branch = std::get_if<If>(&op)) {
+      lower_subgraph_for_cpu(branch->then_branch);
+      lower_subgraph_for_cpu(branch->else_branch);
+    } else {
+      lower_subgraph_for_cpu(std::get<Loop>(op).body);
+    }
+    graph.rewrite(id, std::move(op), node.inputs);
+  }
+}
+
+void lower_for_cpu(Graph& graph) {
+  lower_control_flow_for_cpu(graph);
+  expand_composites(graph, [](const Graph& within, const Node& node) {
+    return within.type(node.output()).computed_as() == DataType::Float32;
+  });
+  conv_transpose_to_conv(graph);
+  // Every epilogue can run: what oneDNN has no post-ops for is a pass in place, and the kernel says so.
+  fuse_epilogues(graph, [](const Graph&, const Node&) { return std::optional<Decision>(); });
+  fuse_pointwise(graph);
+  remove_dead_code(graph);
+}
+
+/// A roofline for one core with 256-bit vectors, working from the last cache.
+double estimated_cpu_ms(const Layer& layer, int threads) {
+  constexpr double kProductOperationsPerMs = 85e6, kOtherOperationsPerMs = 12e6, kBytesPerMs = 30e6,
+                   kLaunchMs = 1e-3;
+  const bool is_product = layer.operation == Conv::kName || layer.operation == MatMul::kName ||
+                          layer.operation == Attention::kName;
+  const double rate =
+      is_product ? kProductOperationsPerMs * (layer.precision == "int8" ? 1.5 : 1) : kOtherOperationsPerMs;
+  return kLaunchMs + std::max(layer.operations / rate, layer.bytes / kBytesPerMs) / threads;
+}
+
+Layer cpu_layer(const Graph& graph, const StepReport& step, int threads) {
+  Layer layer = describe_layer(graph, graph.node(step.node));
+  layer.device = Device::Cpu;
+  layer.kernel = step.kernel;
+  if (!step.precision.empty()) layer.precision = step.precision;
+  if (layer.precision == "tf32") layer.precision = "fp32";
+  layer.padded_operations = layer.operations;
+  layer.time_ms = estimated_cpu_ms(layer, threads);
+  layer.decisions.insert(layer.decisions.end(), step.decisions.begin(), step.decisions.end());
+  if (layer.sparsity && layer.sparsity->pattern)
+    layer.decisions.push_back(
+        kSparseRule.declined("the weights are 2:4, but a CPU has no sparse tensor cores",
+                             "build with --device cuda for a GPU of sm_80 or later"));
+  return layer;
+}
+
+std::optional<Decision> narrow_float_decision(Precision precision) {
+  if (precision == Precision::Tf32)
+    return kNarrowFloatRule.declined("a CPU has no TF32, so the model runs in FP32");
+  if (precision != Precision::Fp16) return std::nullopt;
+  return kNarrowFloatRule.applied(
+      "tensors are rounded to FP16 as on a GPU, but the sums are FP32, so it is no faster");
+}
+
+}  // namespace
+
+Segment compile(Graph graph, const BuildOptions& options) {
+  lower_for_cpu(graph);
+  assign_precision(graph, options, Device::Cpu);
+  Segment segment{.device = Device::Cpu, .target = "cpu", .decisions = graph.decisions};
+  segment.program = to_record(StoredProgram{std::move(graph), options.threads, options.check_bounds});
+
+  // The layers are those of the program as it will be loaded.
+  const auto program = from_record<StoredProgram>(segment.program);
+  const ProgramReport report = loaded_module().report(program);
+  for (const StepReport& step : report.steps)
+    segment.layers.push_back(cpu_layer(program.graph, step, report.threads));
+  segment.decisions.insert(segment.decisions.end(), report.decisions.begin(), report.decisions.end());
+  if (const std::optional<Decision> decision = narrow_float_decision(options.precision))
+    segment.decisions.push_back(*decision);
+  segment.arena_bytes = report.arena_bytes;
+  segment.live_bytes = report.live_bytes;
+  return segment;
+}
+
+}  // namespace pumice::cpu

@@ -1,0 +1,68 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "targets/cpu/kernels/filter_product.h"
+#include "targets/cpu/kernels/kernels.h"
+#include "targets/cpu/kernels/post_ops.h"
+#include "targets/cpu/rules.h"
+
+namespace pumice::cpu {
+namespace {
+
+View float_data(KernelBuilder& k, const FilterProduct& product, const PlannedProduct& planned) {
+  const View& data = product.data;
+  // Tensor cores would take both factors as FP16.
+  const bool rounds = k.site().inputs[1].holds(DataType::Float16) && !data.holds(DataType::Float16);
+  if (!rounds && !planned.form.pads_data && data.holds(DataType::Float32) &&
+      data.is_dense(channels_last(data.rank())))
+    return data;
+  return stage_data(k, product, planned, data,
+                    [&](Scalar x) { return rounds ? cast(x, DataType::Float16) : x; });
+}
+
+bool has_negative_pads(const onednn::Geometry& geometry) {
+  const auto is_negative = [](std::int64_t pad) { return pad < 0; };
+  return std::any_of(geometry.pads_begin.begin(), geometry.pads_begin.end(), is_negative) ||
+         std::any_of(geometry.pads_end.begin(), geometry.pads_end.end(), is_negative);
+}
+
+PostOps usable_post_ops(const KernelBuilder& k, const FilterProduct& product) {
+  if (!k.output().holds(DataType::Float32)) return {{}, "the output is not stored as FP32"};
+  if (!k.output().is_dense(product.output_order))
+    return {{}, "the output lies in another order, or within a larger tensor"};
+  return to_post_ops(k, product.epilogue);
+}
+
+PlannedProduct plan_float_product(const KernelBuilder& k, const FilterProduct& product,
+                                  const PostOps& post_ops) {
+  const ProductForm least{.pads_data = has_negative_pads(product.geometry),
+                          .may_merge = k.constant_input(1) != nullptr};
+  return plan_product(product, least, post_ops.ops);
+}
+
+}  // namespace
+
+void add_float_product(KernelBuilder& k, const FilterProduct& product) {
+  const PostOps post_ops = usable_post_ops(k, product);
+  const PlannedProduct planned = plan_float_product(k, product, post_ops);
+  if (!planned.convolution || planned.convolution->is_reference()) {
+    k.record(kDirectKernelRule.declined(
+        "oneDNN has only its reference loops for these sizes, so Pumice's own loops run"));
+    return add_general_loops(k);
+  }
+  const View data = float_data(k, product, planned), weights = pack_weights(k, product, planned);
+  const View bias = k.readable(k.input(2).broadcast({product.filters()}), DataType::Float32, {0});
+  if (post_ops.obstacle.empty()) return run_product(k, planned, data, weights, bias, k.output());
+
+  const View sums = place_for_sums(k, product.output_order);
+  run_product(k, planned, data, weights, bias, sums);
+  k.finish_with(product.epilogue, {sums},
+                [](ExprBuilder& e, int extra) { return e.operand(extra, DataType::Float32); });
+  Decision decision =
+      kPostOpsRule.declined(fmt::format("a second pass finishes the result, because {}", post_ops.obstacle));
+  decision.extra_bytes = 2.0 * sizeof(float) * static_cast<double>(sums.count());
+  k.record(std::move(decision));
+}
+
+}  // namespace pumice::cpu

@@ -1,0 +1,328 @@
+#include "targets/cpu/kernels/onednn.h"
+
+#include <oneapi/dnnl/dnnl.hpp>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace pumice::cpu::onednn {
+namespace {
+
+using Description = dnnl::memory::desc;
+using Element = dnnl::memory::data_type;
+using Format = dnnl::memory::format_tag;
+constexpr auto kInference = dnnl::prop_kind::forward_inference;
+
+const dnnl::engine& cpu_engine() {
+  static const dnnl::engine kEngine(dnnl::engine::kind::cpu, 0);
+  return kEngine;
+}
+
+/// oneDNN's errors become ours.
+template <class Work>
+auto translating_errors(Work work) {
+  try {
+    return work();
+  } catch (const dnnl::error& error) {
+    throw Error(ErrorKind::RunFailed, "onednn-failed",
+                fmt::format("oneDNN {} (status {})", error.what(), static_cast<int>(error.status)),
+                "check that there is enough memory; otherwise please report this, with the model");
+  }
+}
+
+Description channels_last_description(const Ints& sizes, Element element) {
+  return {sizes, element, sizes.size() == 4 ? Format::nhwc : Format::ndhwc};
+}
+
+/// Some of the fast kernels take only 2 or 3 spatial axes.
+void lift_to_two_axes(Geometry& geometry) {
+  if (geometry.filter.size() != 1) return;
+  for (Ints* sizes : {&geometry.data, &geometry.result}) sizes->insert(sizes->begin() + 2, 1);
+  for (Ints* steps : {&geometry.filter, &geometry.strides, &geometry.dilations})
+    steps->insert(steps->begin(), 1);
+  for (Ints* pads : {&geometry.pads_begin, &geometry.pads_end}) pads->insert(pads->begin(), 0);
+}
+
+/// With scratch memory of our own, executions on several threads can share oneDNN's cached code.
+dnnl::primitive_attr own_scratch_attributes() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+dnnl::algorithm eltwise_algorithm(PostOp::Kind kind) {
+  switch (kind) {
+    case PostOp::Kind::Relu: return dnnl::algorithm::eltwise_relu;
+    case PostOp::Kind::Clip: return dnnl::algorithm::eltwise_clip;
+    case PostOp::Kind::Sigmoid: return dnnl::algorithm::eltwise_logistic;
+    case PostOp::Kind::Tanh: return dnnl::algorithm::eltwise_tanh;
+    case PostOp::Kind::Silu: return dnnl::algorithm::eltwise_swish;
+    case PostOp::Kind::Gelu: return dnnl::algorithm::eltwise_gelu_erf;
+    case PostOp::Kind::GeluTanh: return dnnl::algorithm::eltwise_gelu_tanh;
+    case PostOp::Kind::HardSwish: return dnnl::algorithm::eltwise_hardswish;
+    default: return dnnl::algorithm::eltwise_linear;
+  }
+}
+
+#if DNNL_VERSION_MAJOR >= 3
+
+void append_eltwise(dnnl::post_ops& ops, const PostOp& op) {
+  const bool is_hard_swish = op.kind == PostOp::Kind::HardSwish;
+  ops.append_eltwise(eltwise_algorithm(op.kind), is_hard_swish ? 1.0F / 6 : op.alpha,
+                     is_hard_swish ? 0.5F : op.beta);
+}
+
+dnnl::convolution_forward::primitive_desc describe_convolution(const dnnl::primitive_attr& attributes,
+                                                               const auto&... arguments) {
+  return {cpu_engine(), kInference, dnnl::algorithm::convolution_direct, arguments..., attributes, true};
+}
+
+dnnl::pooling_forward::primitive_desc describe_pooling(dnnl::algorithm algorithm, const Description& data,
+                                                       const Description& result, const Geometry& g) {
+  return {cpu_engine(),
+          kInference,
+          algorithm,
+          data,
+          result,
+          g.strides,
+          g.filter,
+          Ints(g.filter.size(), 0),
+          g.pads_begin,
+          g.pads_end,
+          own_scratch_attributes(),
+          true};
+}
+
+std::string blocking_text(const Description& weights) {
+  return shape_text(weights.get_strides()) + shape_text(weights.get_inner_blks()) +
+         shape_text(weights.get_inner_idxs());
+}
+
+#else
+
+void append_eltwise(dnnl::post_ops& ops, const PostOp& op) {
+  ops.append_eltwise(1, eltwise_algorithm(op.kind), op.alpha, op.beta);
+}
+
+dnnl::convolution_forward::primitive_desc describe_convolution(const dnnl::primitive_attr& attributes,
+                                                               const auto&... arguments) {
+  return {dnnl::convolution_forward::desc(kInference, dnnl::algorithm::convolution_direct, arguments...),
+          attributes, cpu_engine(), true};
+}
+
+dnnl::pooling_forward::primitive_desc describe_pooling(dnnl::algorithm algorithm, const Description& data,
+                                                       const Description& result, const Geometry& g) {
+  return {dnnl::pooling_forward::desc(kInference, algorithm, data, result, g.strides, g.filter, g.pads_begin,
+                                      g.pads_end),
+          own_scratch_attributes(), cpu_engine(), true};
+}
+
+std::string blocking_text(const Description& weights) {
+  const dnnl_blocking_desc_t& blocking = weights.data.format_desc.blocking;
+  return shape_text(std::span(blocking.strides).first(weights.data.ndims)) +
+         shape_text(std::span(blocking.inner_blks).first(blocking.inner_nblks)) +
+         shape_text(std::span(blocking.inner_idxs).first(blocking.inner_nblks));
+}
+
+#endif
+
+/// A primitive with its arguments made ready, so that a run allocates as little as it can.
+class BoundPrimitive {
+ public:
+  BoundPrimitive(dnnl::primitive primitive, std::initializer_list<std::pair<int, Description>> arguments)
+      : primitive_(std::move(primitive)), stream_(cpu_engine()) {
+    for (const auto& [role, description] : arguments) {
+      memories_.emplace_back(description, cpu_engine(), nullptr);
+      arguments_.push_back({role, memories_.back().get()});
+    }
+    bound_.resize(memories_.size());
+  }
+
+  void run(std::initializer_list<const void*> pointers) {
+    translating_errors([&] {
+      for (std::size_t i = 0; i < bound_.size(); ++i) {
+        const void* pointer = pointers.begin()[i];
+        if (std::exchange(bound_[i], pointer) != pointer)
+          memories_[i].set_data_handle(const_cast<void*>(pointer));
+      }
+      dnnl::error::wrap_c_api(dnnl_primitive_execute(primitive_.get(), stream_.get(),
+                                                     static_cast<int>(arguments_.size()), arguments_.data()),
+                              "could not run a kernel");
+      stream_.wait();
+    });
+  }
+
+ private:
+  dnnl::primitive primitive_;
+  dnnl::stream stream_;
+  std::vector<dnnl::memory> memories_;
+  std::vector<dnnl_exec_arg_t> arguments_;
+  std::vector<const void*> bound_;
+};
+
+class PlannedConvolution final : public Convolution {
+ public:
+  PlannedConvolution(dnnl::convolution_forward::primitive_desc plan, Ints weights, Element element,
+                     bool is_grouped)
+      : plan_(std::move(plan)), weights_(std::move(weights)), element_(element), is_grouped_(is_grouped) {}
+
+  std::string implementation() const override { return plan_.impl_info_str(); }
+  std::int64_t scratch_bytes() const override {
+    return static_cast<std::int64_t>(plan_.scratchpad_desc().get_size());
+  }
+  std::int64_t packed_bytes() const override {
+    return static_cast<std::int64_t>(plan_.weights_desc().get_size());
+  }
+  std::string packed_layout() const override {
+    return fmt::format("{} {} {}", shape_text(weights_), packed_bytes(), blocking_text(plan_.weights_desc()));
+  }
+
+  void pack(const void* weights, std::int64_t filter_stride, std::int64_t channel_stride,
+            void* packed) const override {
+    const std::size_t filter_axis = is_grouped_ ? 1 : 0;
+    Ints strides(weights_.size(), 1);
+    for (std::size_t axis = strides.size() - 1; axis > filter_axis + 2; --axis)
+      strides[axis - 1] = strides[axis] * weights_[axis];
+    strides[0] = filter_stride * weights_[filter_axis];
+    strides[filter_axis] = filter_stride;
+    strides[filter_axis + 1] = channel_stride;
+    translating_errors([&] {
+      dnnl::memory from({weights_, element_, strides}, cpu_engine(), const_cast<void*>(weights));
+      dnnl::memory to(plan_.weights_desc(), cpu_engine(), packed);
+      dnnl::stream stream(cpu_engine());
+      dnnl::reorder(from, to).execute(stream, from, to);
+      stream.wait();
+    });
+  }
+
+  void create() override {
+    bound_ = translating_errors([&] {
+      return BoundPrimitive(dnnl::convolution_forward(plan_),
+                            {{DNNL_ARG_SRC, plan_.src_desc()},
+                             {DNNL_ARG_WEIGHTS, plan_.weights_desc()},
+                             {DNNL_ARG_BIAS, plan_.bias_desc()},
+                             {DNNL_ARG_DST, plan_.dst_desc()},
+                             {DNNL_ARG_SCRATCHPAD, plan_.scratchpad_desc()}});
+    });
+  }
+
+  void run(const void* data, const void* packed, const float* bias, float* result, void* scratch) override {
+    bound_->run({data, packed, bias, result, scratch});
+  }
+
+ private:
+  dnnl::convolution_forward::primitive_desc plan_;
+  Ints weights_;
+  Element element_;
+  bool is_grouped_;
+  std::optional<BoundPrimitive> bound_;
+};
+
+class PlannedPooling final : public Pooling {
+ public:
+  explicit PlannedPooling(dnnl::pooling_forward::primitive_desc plan) : plan_(std::move(plan)) {}
+
+  std::string implementation() const override { return plan_.impl_info_str(); }
+  std::int64_t scratch_bytes() const override {
+    return static_cast<std::int64_t>(plan_.scratchpad_desc().get_size());
+  }
+
+  void create() override {
+    bound_ = translating_errors([&] {
+      return BoundPrimitive(dnnl::pooling_forward(plan_), {{DNNL_ARG_SRC, plan_.src_desc()},
+                                                           {DNNL_ARG_DST, plan_.dst_desc()},
+                                                           {DNNL_ARG_SCRATCHPAD, plan_.scratchpad_desc()}});
+    });
+  }
+
+  void run(const void* data, void* result, void* scratch) override { bound_->run({data, result, scratch}); }
+
+ private:
+  dnnl::pooling_forward::primitive_desc plan_;
+  std::optional<BoundPrimitive> bound_;
+};
+
+bool has_instructions(dnnl::cpu_isa wanted) {
+  const auto bits = static_cast<unsigned>(wanted);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
+
+bool has_vnni() {
+  return has_instructions(dnnl::cpu_isa::avx512_core_vnni) || has_instructions(dnnl::cpu_isa::avx2_vnni);
+}
+
+}  // namespace
+
+std::string description() {
+  const char* vectors = has_instructions(dnnl::cpu_isa::avx512_core) ? "AVX-512"
+                        : has_instructions(dnnl::cpu_isa::avx2)      ? "AVX2"
+                                                                     : "128-bit vectors";
+  const dnnl::version_t& found = *dnnl::version();
+  return fmt::format("{}{}, oneDNN {}.{}.{}", vectors, has_vnni() ? " with VNNI" : "", found.major,
+                     found.minor, found.patch);
+}
+
+bool int8_pairs_saturate() {
+#if defined(__x86_64__)
+  return !has_vnni();
+#else
+  return false;
+#endif
+}
+
+bool Convolution::is_reference() const { return implementation().starts_with("ref"); }
+bool Convolution::is_direct() const {
+  return !is_reference() && implementation().find("gemm") == std::string::npos;
+}
+
+std::shared_ptr<Convolution> Convolution::plan(Geometry g, bool is_int8,
+                                               const std::vector<PostOp>& post_ops) {
+  lift_to_two_axes(g);
+  Ints weights{g.result[1] / g.groups, g.data[1] / g.groups}, gaps = g.dilations;
+  weights.insert(weights.end(), g.filter.begin(), g.filter.end());
+  if (g.groups > 1) weights.insert(weights.begin(), g.groups);
+  for (std::int64_t& gap : gaps) --gap;
+  return translating_errors([&]() -> std::shared_ptr<Convolution> {
+    dnnl::post_ops ops;
+    for (const PostOp& op : post_ops)
+      op.kind == PostOp::Kind::Sum ? ops.append_sum() : append_eltwise(ops, op);
+    dnnl::primitive_attr attributes = own_scratch_attributes();
+    attributes.set_post_ops(ops);
+    const Element element = is_int8 ? Element::s8 : Element::f32;
+    auto plan = describe_convolution(
+        attributes, channels_last_description(g.data, is_int8 ? Element::u8 : Element::f32),
+        Description(weights, element, Format::any), Description({g.result[1]}, Element::f32, Format::a),
+        channels_last_description(g.result, Element::f32), g.strides, gaps, g.pads_begin, g.pads_end);
+    if (!plan) return nullptr;
+    return std::make_shared<PlannedConvolution>(std::move(plan), weights, element, g.groups > 1);
+  });
+}
+
+std::shared_ptr<Pooling> Pooling::plan(Geometry g, Kind kind, DataType element) {
+  lift_to_two_axes(g);
+  const Element type = element == DataType::Float32 ? Element::f32
+                       : element == DataType::Int8  ? Element::s8
+                                                    : Element::u8;
+  const dnnl::algorithm algorithm = kind == Kind::Max    ? dnnl::algorithm::pooling_max
+                                    : kind == Kind::Mean ? dnnl::algorithm::pooling_avg_exclude_padding
+                                                         : dnnl::algorithm::pooling_avg_include_padding;
+  return translating_errors([&]() -> std::shared_ptr<Pooling> {
+    auto plan = describe_pooling(algorithm, channels_last_description(g.data, type),
+                                 channels_last_description(g.result, type), g);
+    if (!plan || !std::string_view(plan.impl_info_str()).starts_with("jit")) return nullptr;
+    return std::make_shared<PlannedPooling>(std::move(plan));
+  });
+}
+
+void multiply(const Matrix& a, const Matrix& b, ProductSize size, float scale, float* result,
+              std::int64_t result_pitch) {
+  translating_errors([&] {
+    dnnl::error::wrap_c_api(
+        dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', size.rows, size.columns, size.depth,
+                   scale, a.data, a.pitch, b.data, b.pitch, 0, result, result_pitch),
+        "could not multiply matrices");
+  });
+}
+
+}  // namespace pumice::cpu::onednn

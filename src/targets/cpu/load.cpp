@@ -1,0 +1,69 @@
+#include <dlfcn.h>
+
+#include "base/errors.h"
+#include "engine/stored_fields.h"
+#include "pumice/version.h"
+#include "targets/cpu/module.h"
+
+namespace pumice::cpu {
+namespace {
+
+constexpr std::string_view kModuleFile = "libpumice_cpu.so";
+
+struct ModuleSearch {
+  const Module* found = nullptr;
+  std::string cause, fix;
+};
+
+std::string module_path() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<const void*>(&loaded_module), &self);
+  const std::string runtime = self.dli_fname != nullptr ? self.dli_fname : "";
+  return runtime.substr(0, runtime.rfind('/') + 1) + std::string(kModuleFile);
+}
+
+ModuleSearch search_for_module() {
+  const std::string path = module_path();
+  // It is never closed: OpenMP's threads outlive any engine.
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr)
+    return {
+        nullptr,
+        fmt::format("the CPU target cannot be loaded: {}", dlerror()),  // NOLINT(concurrency-mt-unsafe)
+        fmt::format("keep {} beside Pumice's other libraries, and install the oneDNN that it was built with "
+                    "(libdnnl2 or libdnnl3)",
+                    kModuleFile)};
+  const auto entry = reinterpret_cast<ModuleEntry>(dlsym(library, kModuleEntry));
+  const Module* found = entry != nullptr ? entry(std::string(version()).c_str()) : nullptr;
+  if (found != nullptr) return {found};
+  return {nullptr, fmt::format("{} is not the CPU target of Pumice {}", path, version()),
+          "install all of Pumice's libraries from one build"};
+}
+
+const ModuleSearch& module_search() {
+  static const ModuleSearch kSearch = search_for_module();
+  return kSearch;
+}
+
+}  // namespace
+
+const Module& loaded_module() {
+  const ModuleSearch& search = module_search();
+  if (search.found == nullptr)
+    throw Error(ErrorKind::DeviceUnavailable, "cpu-unavailable", search.cause, search.fix);
+  return *search.found;
+}
+
+DeviceStatus status() {
+  const ModuleSearch& search = module_search();
+  if (search.found == nullptr) return {false, search.cause, search.fix};
+  return {true, search.found->description()};
+}
+
+std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& options) {
+  auto program = from_record<StoredProgram>(segment.program);
+  if (options.threads > 0) program.threads = options.threads;
+  return loaded_module().load(std::move(program), segment.layers.size());
+}
+
+}  // namespace pumice::cpu

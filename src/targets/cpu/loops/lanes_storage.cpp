@@ -1,0 +1,98 @@
+// Between how values are stored and how they are computed.
+#include <algorithm>
+
+#include "base/errors.h"
+#include "targets/cpu/loops/each_lane.h"
+#include "targets/cpu/loops/vector_math.h"
+#include "targets/cpu/loops/vectorised.h"
+
+namespace pumice::cpu {
+namespace {
+
+template <class Code>
+void dequantize_lanes(const Lanes& lanes, const LaneParameters& parameters) {
+  using Wide = std::conditional_t<sizeof(Code) < 4, std::int32_t, std::int64_t>;
+  each_lane<float, Code>(lanes, [scale = parameters.scale, zero = Wide{parameters.zero_point}](Code code) {
+    return static_cast<float>(code - zero) * scale;
+  });
+}
+
+template <class Code>
+void quantize_lanes(const Lanes& lanes, const LaneParameters& parameters) {
+  const float scale = parameters.scale;
+  const std::int32_t zero = parameters.zero_point;
+  const auto low = static_cast<float>(std::numeric_limits<Code>::min() - zero);
+  const auto high = static_cast<float>(std::numeric_limits<Code>::max() - zero);
+  each_lane<Code, float>(lanes, [=](float x) {
+    namespace math = vector_math;
+    const float steps = x / scale;
+    const float shifted = math::clamp(std::isnan(steps) ? 0 : steps, low, high) + math::kRounder;
+    return math::bits_of(shifted) - math::bits_of(math::kRounder) + zero;
+  });
+}
+
+void quantize_to_int32(const Lanes& lanes, const LaneParameters& parameters) {
+  each_lane<std::int32_t, float>(lanes, [&](float x) {
+    const double steps = std::rint(x / parameters.scale);
+    return std::clamp((std::isnan(steps) ? 0 : steps) + parameters.zero_point, -0x1p31, 0x1p31 - 1);
+  });
+}
+
+void widen_halves(const Lanes& lanes, const LaneParameters& /*parameters*/) {
+  each_lane<float, std::uint16_t>(lanes,
+                                  [](std::uint32_t bits) { return vector_math::from_half_bits(bits); });
+}
+
+void narrow_to_halves(const Lanes& lanes, const LaneParameters& /*parameters*/) {
+  each_lane<std::uint16_t, float>(lanes, [](float x) { return vector_math::half_bits(x); });
+}
+
+void widen_bfloats(const Lanes& lanes, const LaneParameters& /*parameters*/) {
+  each_lane<std::uint32_t, std::uint16_t>(lanes, [](std::uint32_t bits) { return bits << 16; });
+}
+
+void narrow_to_bfloats(const Lanes& lanes, const LaneParameters& /*parameters*/) {
+  each_lane<std::uint16_t, float>(lanes, [](float x) { return vector_math::bfloat_bits(x); });
+}
+
+template <class Coordinate>
+void offset_lanes(const Lanes& lanes, const LaneParameters& parameters) {
+  each_lane<std::int64_t, Coordinate>(
+      lanes, [stride = parameters.stride, extent = parameters.extent](std::int64_t i) {
+        return i >= 0 && i < extent ? i * stride : 2 * kOutsideOffsets;
+      });
+}
+
+}  // namespace
+
+LaneFunction decoder(DataType stored) {
+  switch (stored) {
+    case DataType::Float16: return vectorised<widen_halves>();
+    case DataType::BFloat16: return widen_bfloats;
+    case DataType::Int8: return vectorised<dequantize_lanes<std::int8_t>>();
+    case DataType::UInt8: return vectorised<dequantize_lanes<std::uint8_t>>();
+    case DataType::Int16: return dequantize_lanes<std::int16_t>;
+    case DataType::UInt16: return dequantize_lanes<std::uint16_t>;
+    case DataType::Int32: return dequantize_lanes<std::int32_t>;
+    default: internal_error(fmt::format("{} cannot hold quantized values", name_of(stored)));
+  }
+}
+
+LaneFunction encoder(DataType stored) {
+  switch (stored) {
+    case DataType::Float16: return vectorised<narrow_to_halves>();
+    case DataType::BFloat16: return narrow_to_bfloats;
+    case DataType::Int8: return vectorised<quantize_lanes<std::int8_t>>();
+    case DataType::UInt8: return vectorised<quantize_lanes<std::uint8_t>>();
+    case DataType::Int16: return quantize_lanes<std::int16_t>;
+    case DataType::UInt16: return quantize_lanes<std::uint16_t>;
+    case DataType::Int32: return quantize_to_int32;
+    default: internal_error(fmt::format("{} cannot hold quantized values", name_of(stored)));
+  }
+}
+
+LaneFunction offset_function(DataType coordinate) {
+  return coordinate == DataType::Int32 ? offset_lanes<std::int32_t> : offset_lanes<std::int64_t>;
+}
+
+}  // namespace pumice::cpu

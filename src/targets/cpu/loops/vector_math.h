@@ -1,0 +1,143 @@
+// Float functions without branches or calls, so that loops over them vectorise. The polynomials are minimax
+// fits, each within a unit or two in the last place.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+namespace pumice::cpu::vector_math {
+
+inline std::uint32_t bits_of(float x) { return std::bit_cast<std::uint32_t>(x); }
+inline float from_bits(std::uint32_t bits) { return std::bit_cast<float>(bits); }
+
+/// The highest power's coefficient comes first.
+template <class... Rest>
+float polynomial(float x, float sum, Rest... coefficients) {
+  ((sum = sum * x + coefficients), ...);
+  return sum;
+}
+
+/// It keeps a NaN.
+inline float clamp(float x, float low, float high) {
+  const float raised = low > x ? low : x;
+  return high < raised ? high : raised;
+}
+
+/// Adding it rounds a small float to an integer, which then lies in the low bits.
+constexpr float kRounder = 0x1.8p23F;
+
+/// e^x = mantissa * 2^power.
+struct SplitExp {
+  float mantissa;
+  std::int32_t power;
+};
+
+inline SplitExp split_exp(float x) {
+  const float shifted = x * 1.44269504F + kRounder, power = shifted - kRounder;
+  // The first part of log(2) is short, so that its product is exact.
+  const float r = x - power * 0.693359375F + power * 2.12194440e-4F;
+  return {polynomial(r, 0.00139505237F, 0.00836890824F, 0.0416662053F, 0.166665187F, 0.5F, 1.0F, 1.0F),
+          static_cast<std::int32_t>(bits_of(shifted) - bits_of(kRounder))};
+}
+
+inline float power_of_two(std::int32_t power) {
+  return from_bits((static_cast<std::uint32_t>(power) + 127) << 23);
+}
+
+/// It stops falling at e^-86, and so never makes a subnormal, which is slow on many processors.
+inline float floored_exp(float x) {
+  const SplitExp split = split_exp(clamp(x, -86, 89));
+  return (split.mantissa + split.mantissa) * power_of_two(split.power - 1);
+}
+
+inline float exp(float x) {
+  const SplitExp split = split_exp(clamp(x, -104, 89));
+  const std::int32_t half = split.power >> 1;
+  return split.mantissa * power_of_two(half) * (x < -104 ? 0 : power_of_two(split.power - half));
+}
+
+/// log((1 + s) / (1 - s)), for |s| up to 1 / 3.
+inline float log_ratio(float s) {
+  return s * polynomial(s * s, 2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F);
+}
+
+inline float log(float x) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const bool is_subnormal = x < 0x1p-126F;
+  const std::uint32_t bits = bits_of(x * (is_subnormal ? 0x1p24F : 1));
+  const std::int32_t power = static_cast<std::int32_t>(bits - bits_of(0.70710678F)) >> 23;
+  const float mantissa = from_bits(bits - (static_cast<std::uint32_t>(power) << 23));
+  const float whole = static_cast<float>(power) - (is_subnormal ? 24.0F : 0.0F);
+  const float finite = whole * 0.693147181F + log_ratio((mantissa - 1) / (mantissa + 1));
+  const float other = x == 0 ? -kInfinity : std::numeric_limits<float>::quiet_NaN();
+  const float positive = x < kInfinity ? finite : x;
+  return x > 0 ? positive : other;
+}
+
+inline float sigmoid(float x) { return 1 / (1 + floored_exp(-x)); }
+inline float silu(float x) { return x / (1 + floored_exp(-x)); }
+
+inline float softplus(float x) {
+  const float small = exp(-std::fabs(x));
+  return (x > 0 ? x : 0) + log_ratio(small / (2 + small));
+}
+
+inline float tanh(float x) {
+  const float square = x * x;
+  const float near = x * polynomial(square, -0.00571704451F, 0.0206505868F, -0.0537434979F, 0.133314913F,
+                                    -0.333332839F, 1.0F);
+  const float far = std::copysign(1 - 2 / (floored_exp(2 * std::fabs(x)) + 1), x);
+  return square < 0.39F ? near : far;
+}
+
+/// The chance that a standard normal variable exceeds x, which is not negative. The error is under 1e-7.
+inline float normal_tail(float x) {
+  const float exponent =
+      polynomial(x, -6.62066317e-07F, 1.15538023e-05F, -5.52083115e-05F, -0.000267121267F, 0.00510816094F,
+                 -0.0365228564F, -0.318258483F, -0.797889737F, -0.693147181F);
+  const float tail = floored_exp(exponent);
+  return x > 7 ? 0 : tail;
+}
+
+inline float erf(float x) {
+  const float square = x * x;
+  const float near = x * polynomial(square, -0.000676109393F, 0.00511598141F, -0.0268354344F, 0.11283393F,
+                                    -0.376126199F, 1.12837917F);
+  const float far = std::copysign(1 - 2 * normal_tail(std::fabs(x) * 1.41421356F), x);
+  return square < 0.5625F ? near : far;
+}
+
+inline float gelu(float x) {
+  const float tail = normal_tail(std::fabs(x));
+  return x * (x < 0 ? tail : 1 - tail);
+}
+
+inline float gelu_tanh(float x) { return x * sigmoid(x * (1.59576912F + 0.0713548163F * x * x)); }
+inline float hard_swish(float x) { return x * clamp(x * (1.0F / 6) + 0.5F, 0, 1); }
+
+inline std::uint32_t half_bits(float x) {
+  const std::uint32_t sign = bits_of(x) >> 16 & 0x8000;
+  const float size = std::fabs(x);
+  // Adding a half shifts a subnormal's bits to the bottom, and rounds them.
+  const std::uint32_t subnormal = bits_of(size + 0.5F) - bits_of(0.5F);
+  const std::uint32_t normal = (bits_of(size) - (112U << 23) + 0xfff + (bits_of(size) >> 13 & 1)) >> 13;
+  const std::uint32_t finite = size < 0x1p-14F ? subnormal : normal;
+  const std::uint32_t beyond = std::isnan(x) ? 0x7e00 : 0x7c00;
+  return sign | (size < 0x1p16F ? finite : beyond);
+}
+
+inline float from_half_bits(std::uint32_t half) {
+  const std::uint32_t size = half & 0x7fff;
+  const std::uint32_t subnormal = bits_of(from_bits(bits_of(0.5F) + size) - 0.5F);
+  const std::uint32_t normal = (size << 13) + (size >= 0x7c00 ? 224U << 23 : 112U << 23);
+  return from_bits((half & 0x8000) << 16 | (size < 0x400 ? subnormal : normal));
+}
+
+inline std::uint32_t bfloat_bits(float x) {
+  const std::uint32_t rounded = (bits_of(x) + 0x7fff + (bits_of(x) >> 16 & 1)) >> 16;
+  return std::isnan(x) ? 0x7fc0 : rounded;
+}
+
+}  // namespace pumice::cpu::vector_math

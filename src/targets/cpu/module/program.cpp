@@ -1,0 +1,161 @@
+// The module's entry, and the Program and Execution that the runtime sees.
+#include <algorithm>
+#include <chrono>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "targets/cpu/kernels/onednn.h"
+#include "targets/cpu/loops/parallel.h"
+#include "targets/cpu/module/frame.h"
+#include "targets/cpu/rules.h"
+
+namespace pumice::cpu {
+namespace {
+
+template <class Work>
+double milliseconds_of(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+class CpuExecution final : public Execution {
+ public:
+  CpuExecution(const Model& model, int threads)
+      : threads_(threads),
+        symbols_(optimum_values(model.program.graph.symbols)),
+        frame_(model, model.program.graph, symbols_) {
+    const ThreadCount scope(threads_);
+    frame_.prepare_static_steps();
+  }
+
+  void set_inputs(std::span<const Tensor> inputs, const Ints& symbol_values) override {
+    const Graph& graph = frame_.graph();
+    if (inputs.size() != graph.inputs().size() || symbol_values.size() != symbols_.size())
+      damaged_record("its program does not take its inputs");
+    symbols_ = symbol_values;
+    inputs_.assign(inputs.begin(), inputs.end());
+    for (int i = 0; i < std::ssize(inputs_); ++i) {
+      const Type& type = graph.type(graph.inputs()[i]);
+      if (inputs_[i].type() != type.element || inputs_[i].shape() != evaluate(type.shape, symbols_))
+        damaged_record("its program does not take its inputs");
+      frame_.bind_input(i, inputs_[i].bytes().data());
+    }
+  }
+
+  void run() override {
+    const ThreadCount scope(threads_);
+    frame_.run();
+  }
+
+  std::vector<Tensor> outputs() override {
+    std::vector<Tensor> results;
+    for (int i = 0; i < std::ssize(frame_.graph().outputs()); ++i)
+      results.push_back(frame_.output(i).clone());
+    return results;
+  }
+
+  std::vector<double> time_runs(int count) override {
+    std::vector<double> times(count);
+    for (double& time : times) time = milliseconds_of([&] { run(); });
+    return times;
+  }
+
+  std::vector<double> time_layers(int count) override {
+    const ThreadCount scope(threads_);
+    std::vector<std::vector<double>> times(frame_.step_count());
+    for (int repeat = 0; repeat < count; ++repeat)
+      for (int step = 0; step < frame_.step_count(); ++step)
+        times[step].push_back(milliseconds_of([&] { frame_.run_step(step); }));
+    std::vector<double> medians;
+    for (std::vector<double>& layer : times) {
+      std::nth_element(layer.begin(), layer.begin() + count / 2, layer.end());
+      medians.push_back(layer[count / 2]);
+    }
+    return medians;
+  }
+
+ private:
+  int threads_;
+  Ints symbols_;
+  std::vector<Tensor> inputs_;
+  Frame frame_;
+};
+
+/// oneDNN sizes a kernel's scratch memory for the threads of the moment, so an execution keeps to one number.
+int threads_for(const StoredProgram& program) {
+  return program.threads > 0 ? program.threads : ThreadCount::current();
+}
+
+class CpuProgram final : public Program {
+ public:
+  explicit CpuProgram(StoredProgram program)
+      : model_(std::move(program)), threads_(threads_for(model_.program)) {}
+
+  std::size_t step_count() const { return model_.schedules.at(&model_.program.graph).steps.size(); }
+  std::unique_ptr<Execution> create_execution() const override {
+    return std::make_unique<CpuExecution>(model_, threads_);
+  }
+
+ private:
+  Model model_;
+  int threads_;
+};
+
+Decision view_decision(const Node& node) {
+  return kViewRule.applied(fmt::format(
+      "{} {} costs nothing: {}", name_of(node.op), in_quotes(node.origin.name()),
+      node.as<Concat>() ? "its inputs are written where it needs them" : "it is a view of its input"));
+}
+
+class CpuModule final : public Module {
+ public:
+  std::string description() const override {
+    const int threads = ThreadCount::current();
+    return fmt::format("{} thread{}, {}", threads, threads == 1 ? "" : "s", onednn::description());
+  }
+
+  ProgramReport report(const StoredProgram& program) const override {
+    const Model model(program);
+    const Graph& graph = model.program.graph;
+    const Schedule& schedule = model.schedules.at(&graph);
+    ProgramReport report{.threads = threads_for(program)};
+    const ThreadCount scope(report.threads);
+    Ints symbols = optimum_values(graph.symbols);
+    Frame frame(model, graph, symbols);
+    for (int i = 0; i < frame.step_count(); ++i) {
+      Kernel kernel = frame.describe_step(i);
+      report.steps.push_back({schedule.steps[i], std::move(kernel.name), std::move(kernel.precision),
+                              std::move(kernel.decisions)});
+    }
+    for (const NodeId id : schedule.views) {
+      const Node& node = graph.node(id);
+      report.decisions.insert(report.decisions.end(), node.origin.decisions.begin(),
+                              node.origin.decisions.end());
+      report.decisions.push_back(view_decision(node));
+    }
+    for (const auto& entry : model.schedules) {
+      report.arena_bytes += entry.second.memory.arena_bytes;
+      report.live_bytes += entry.second.memory.live_bytes;
+    }
+    return report;
+  }
+
+  std::unique_ptr<Program> load(StoredProgram stored, std::size_t layer_count) const override {
+    auto program = std::make_unique<CpuProgram>(std::move(stored));
+    if (program->step_count() != layer_count)
+      unsupported("engine-incompatible",
+                  fmt::format("the engine lists {} layers, but this release would run it as {}", layer_count,
+                              program->step_count()),
+                  "build the engine again");
+    return program;
+  }
+};
+
+}  // namespace
+}  // namespace pumice::cpu
+
+extern "C" [[gnu::visibility("default")]] const pumice::cpu::Module* pumice_cpu_module(const char* version) {
+  static const pumice::cpu::CpuModule kModule;
+  return std::string_view(version) == PUMICE_MODULE_VERSION ? &kModule : nullptr;
+}
