@@ -13,31 +13,7 @@
 namespace pumice::cpu {
 namespace {
 
-void lower_for_cpu(Graph& graph);
-
-void lower_subgraph_for_cpu(Subgraph& subgraph) {
-  auto lowered = std::make_shared<Graph>(*subgraph.graph);
-  lower_for_cpu(*lowered);
-  subgraph.graph = std::move(lowered);
-}
-
-void lower_control_flow_for_cpu(Graph& graph) {
-  for (const NodeId id : graph.order()) {
-    const Node& node = graph.node(id);
-    if (!node.as<If>() && !node.as<Loop>()) continue;
-    Op op = node.op;
-    if (auto* branch = std::get_if<If>(&op)) {
-      lower_subgraph_for_cpu(branch->then_branch);
-      lower_subgraph_for_cpu(branch->else_branch);
-    } else {
-      lower_subgraph_for_cpu(std::get<Loop>(op).body);
-    }
-    graph.rewrite(id, std::move(op), node.inputs);
-  }
-}
-
 void lower_for_cpu(Graph& graph) {
-  lower_control_flow_for_cpu(graph);
   expand_composites(graph, [](const Graph& within, const Node& node) {
     return within.type(node.output()).computed_as() == DataType::Float32;
   });
