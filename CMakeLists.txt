@@ -44,7 +44,7 @@ target_include_directories(pumice_runtime PUBLIC include src)
 target_link_libraries(pumice_runtime PUBLIC fmt::fmt Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 
 add_library(pumice_compiler SHARED)
-pumice_sources(pumice_compiler src/api src/passes src/reference src/plan)
+pumice_sources(pumice_compiler src/api src/passes src/reference src/plan src/compress)
 target_link_libraries(pumice_compiler PUBLIC pumice_runtime)
 
 foreach(part engine io onnx cpu cuda cli)

@@ -30,6 +30,12 @@ bool merge_common_nodes(Graph& graph);
 /// SiLU, both GELUs and HardSwish, however their arithmetic is spelled.
 bool recognise_activations(Graph& graph);
 
+/// Layer norm and RMS norm over the last axes, spelled out with means.
+bool recognise_norms(Graph& graph);
+
+/// Two products with a softmax between them, and perhaps a scale and a mask.
+bool recognise_attention(Graph& graph);
+
 /// A scale and a shift for each channel, after a Conv, ConvTranspose or MatMul, go into its weights and bias.
 bool fold_affine(Graph& graph);
 

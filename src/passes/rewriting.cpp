@@ -72,6 +72,24 @@ bool is_conversion(const Graph& graph, const Node& node) {
                                 (terms[1].op == ScalarOp::RoundToBFloat && stored == DataType::BFloat16)));
 }
 
+std::optional<std::pair<ValueId, ValueId>> binary_inputs(const Node& node, ScalarOp op) {
+  const auto* pointwise = node.as<Pointwise>();
+  if (pointwise == nullptr || pointwise->expr.result().op != op) return std::nullopt;
+  const Expr& expr = pointwise->expr;
+  const Term &a = expr.terms[expr.result().args[0]], &b = expr.terms[expr.result().args[1]];
+  // An input that it does not read would be there to stretch the result.
+  if (a.op != ScalarOp::Operand || b.op != ScalarOp::Operand ||
+      node.inputs.size() != (a.index == b.index ? 1U : 2U))
+    return std::nullopt;
+  return std::pair(node.inputs[a.index], node.inputs[b.index]);
+}
+
+bool is_filled_with(const Graph& graph, ValueId value, float number) {
+  if (!graph.constant(value)) return false;
+  const std::vector<float> values = to_floats(decoded_constant(graph, value));
+  return std::all_of(values.begin(), values.end(), [&](float x) { return x == number; });
+}
+
 std::vector<ValueId> selected_inputs(const Graph& graph, const Node& node) {
   if (node.as<Concat>()) return node.inputs;
   const auto* pool = node.as<Pool>();

@@ -35,6 +35,11 @@ Op with_result_expr(Op op, Expr expr);
 /// A Pointwise that changes nothing but how its one input is stored.
 bool is_conversion(const Graph& graph, const Node& node);
 
+/// The two inputs of a Pointwise that is just `op` of them.
+std::optional<std::pair<ValueId, ValueId>> binary_inputs(const Node& node, ScalarOp op);
+/// It is a constant, and each of its elements is `number`.
+bool is_filled_with(const Graph& graph, ValueId value, float number);
+
 /// The inputs whose elements are all that the node's output holds, or whose largest it holds, apart from
 /// padding. Quantizing before such a node and after it give the same. Empty for any other node.
 std::vector<ValueId> selected_inputs(const Graph& graph, const Node& node);

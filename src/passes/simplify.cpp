@@ -8,9 +8,9 @@ namespace pumice {
 
 void simplify(Graph& graph) {
   static constexpr std::array kRewrites{
-      fold_constants,    normalise_quantization, simplify_pointwise, remove_identities,
-      merge_views,       hoist_gathers,          gather_to_slice,    merge_common_nodes,
-      move_quantization, recognise_activations,  fold_affine,        fold_pads,
+      fold_constants,  normalise_quantization, simplify_pointwise, remove_identities, merge_views,
+      hoist_gathers,   gather_to_slice,        merge_common_nodes, move_quantization, recognise_activations,
+      recognise_norms, recognise_attention,    fold_affine,        fold_pads,
   };
   // Real models settle in three or four rounds. The limit keeps the time linear for any graph.
   constexpr int kMostRounds = 8;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/errors.h"
 #include "passes/rewriting.h"
 #include "plan/sparsity.h"
 
@@ -79,6 +80,33 @@ double traffic_bytes(const Graph& graph, const Node& node) {
   return bytes;
 }
 
+std::vector<LayerTensor> layer_tensors(const Graph& graph, std::span<const ValueId> ids) {
+  std::vector<LayerTensor> tensors;
+  for (const ValueId id : ids) {
+    const Value& value = graph.value(id);
+    if (value.constant) continue;
+    tensors.push_back(
+        {value.name.empty() ? fmt::format("%{}", static_cast<int>(id)) : value.name, value.type.element});
+    for (const Dim& size : value.type.shape) tensors.back().shape.push_back(size.optimum(graph.symbols));
+  }
+  return tensors;
+}
+
+void count_channels(const Graph& graph, const Node& node, Layer& layer) {
+  if (!is_product(node) || !graph.constant(node.inputs[1])) return;
+  const Ints& weights = graph.constant(node.inputs[1])->shape();
+  if (const auto* conv = node.as<Conv>()) {
+    layer.input_channels = weights[1];
+    layer.output_channels = weights[0] / conv->groups;
+  } else if (const auto* transposed = node.as<ConvTranspose>()) {
+    layer.input_channels = weights[0] / transposed->groups;
+    layer.output_channels = weights[1];
+  } else {
+    layer.input_channels = weights[weights.size() - 2];
+    layer.output_channels = weights.back();
+  }
+}
+
 }  // namespace
 
 Layer describe_layer(const Graph& graph, const Node& node) {
@@ -90,6 +118,9 @@ Layer describe_layer(const Graph& graph, const Node& node) {
   layer.precision = layer_precision_name(graph, node);
   layer.padded_operations = layer.operations = useful_operations(graph, node);
   layer.bytes = traffic_bytes(graph, node);
+  layer.inputs = layer_tensors(graph, node.inputs);
+  layer.outputs = layer_tensors(graph, node.outputs);
+  count_channels(graph, node, layer);
   if (std::optional<Decision> pattern = find_two_of_four(graph, node)) {
     layer.sparsity = LayerSparsity{.pattern = pattern->applied};
     layer.decisions.push_back(std::move(*pattern));

@@ -39,8 +39,14 @@ class HalfAssigner {
     needs_ = find_wide_values(graph_, options_.ranges);
     for (const NodeId id : order_)
       if (allows_half(id) && is_float_product(graph_.node(id))) narrow_product(id);
-    for (const NodeId id : order_)
-      for (const ValueId output : graph_.node(id).outputs) narrow_result(id, output);
+    for (const NodeId id : order_) {
+      const Node& node = graph_.node(id);
+      for (const ValueId output : node.outputs) narrow_result(id, output);
+      if (allows_half(id) && (node.as<LayerNorm>() || node.as<Softmax>() || node.as<Attention>()))
+        graph_.origin(id).record(
+            kFp16Range.applied(fmt::format("its {} and their sums stay in FP32, where they cannot overflow",
+                                           node.as<LayerNorm>() ? "squares" : "exponentials")));
+    }
   }
 
  private:

@@ -187,8 +187,10 @@ std::optional<Decision> find_two_of_four(const Graph& graph, const Node& node) {
       return kSparsePattern.declined(
           fmt::format("{}; the pattern does hold along {}", found, *other),
           fmt::format("prune along the input channels, axis {}, instead", place->axis));
-  return kSparsePattern.declined(found,
-                                 "prune the model to 2:4 and fine-tune it, or time it with --sparsity force");
+  // A layer that was never pruned needs no advice.
+  const bool was_pruned = 2 * broken.count < weights.count() / 4;
+  return kSparsePattern.declined(
+      found, was_pruned ? "prune it to 2:4 again after fine-tuning, or use --sparsity force" : "");
 }
 
 std::optional<Decision> check_two_of_four(const Graph& graph, const Node& node) {

@@ -1,0 +1,21 @@
+// pumice/calibrate.h, for callers that already hold the model or the cache.
+#pragma once
+
+#include "compress/activations.h"
+#include "onnx/import.h"
+#include "pumice/calibrate.h"
+
+namespace pumice {
+
+Calibration calibrate(const ModelSource& model, const Samples& samples, const CalibrationOptions& options,
+                      const BuildOptions& build);
+TensorNumbers measure_ranges(const ModelSource& model, const Samples& samples, const BuildOptions& build);
+
+/// `model` must outlive the result.
+ModelSource source_of(const onnx::ModelFile& model);
+
+/// `path` is for messages.
+TensorNumbers parse_calibration_cache(std::string_view contents, const std::string& path);
+std::string calibration_cache_text(const Calibration& calibration);
+
+}  // namespace pumice

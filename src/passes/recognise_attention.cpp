@@ -1,0 +1,272 @@
+// matmul(softmax(matmul(q, k^T) * scale + mask), v) -> Attention(q, k, v, mask).
+//
+// Exporters put the scale on the scores, on q, or on both q and k; add the mask or select by it; and fold the
+// heads into the batch and out again between any two steps.
+#include <algorithm>
+
+#include "base/errors.h"
+#include "passes/rewrites.h"
+#include "passes/rewriting.h"
+
+namespace pumice {
+namespace {
+
+const Rule kRecogniseAttention(
+    "recognise-attention",
+    "Attention that is spelled out as two products and a softmax runs as one step, which "
+    "never stores its scores.");
+
+/// A score that this is added to makes no difference to it.
+constexpr double kMaskedOut = -1e30;
+constexpr int kMostScoreSteps = 6;
+
+/// A Reshape that leaves each matrix of the last two axes as it is.
+bool regroups_matrices(const Graph& graph, const Node& node) {
+  if (!node.as<Reshape>()) return false;
+  const Type &from = graph.type(node.inputs[0]), &to = graph.type(node.output());
+  return from.rank() >= 2 && to.rank() >= 2 && keeps_values(from, to) &&
+         std::equal(from.shape.end() - 2, from.shape.end(), to.shape.end() - 2);
+}
+
+/// The c of a Pointwise that is x * c, c * x or x / (1 / c).
+std::optional<double> scaling_factor(const Node& node) {
+  const auto* pointwise = node.as<Pointwise>();
+  if (pointwise == nullptr || node.inputs.size() != 1 || pointwise->expr.terms.size() != 3)
+    return std::nullopt;
+  const Term& result = pointwise->expr.result();
+  if (result.args.size() != 2) return std::nullopt;
+  const Term &a = pointwise->expr.terms[result.args[0]], &b = pointwise->expr.terms[result.args[1]];
+  if (result.op == ScalarOp::Mul && a.op == ScalarOp::Constant && b.op == ScalarOp::Operand) return a.real;
+  if (a.op != ScalarOp::Operand || b.op != ScalarOp::Constant) return std::nullopt;
+  if (result.op == ScalarOp::Mul) return b.real;
+  return result.op == ScalarOp::Div ? std::optional(1 / b.real) : std::nullopt;
+}
+
+/// A product of computed matrices, one for one, with nothing added.
+bool is_plain_product(const Graph& graph, const Node& node) {
+  if (!node.as<MatMul>() || !node.as<MatMul>()->epilogue.empty() ||
+      !is_filled_with(graph, node.inputs[2], 0) || graph.constant(node.inputs[1]))
+    return false;
+  const Shape &a = graph.type(node.inputs[0]).shape, &b = graph.type(node.inputs[1]).shape;
+  return std::equal(a.begin(), a.end() - 2, b.begin(), b.end() - 2);
+}
+
+struct ScoreMask {
+  ValueId value{};
+  /// Of the scores where it applies.
+  Shape shape;
+  /// What it is multiplied by on its way to the softmax.
+  double scale = 1;
+  /// For a Bool: the score that it selects, and whether it does so where it is true.
+  std::optional<double> fill;
+  bool fills_where_true = true;
+};
+
+struct ScorePath {
+  const Node* product = nullptr;
+  double scale = 1;
+  std::optional<ScoreMask> mask;
+};
+
+/// select(mask, fill, scores) or select(mask, scores, fill): the mask, and the scores.
+std::optional<std::pair<ScoreMask, ValueId>> masked_fill(const Node& node) {
+  const auto* pointwise = node.as<Pointwise>();
+  if (pointwise == nullptr || pointwise->expr.terms.size() != 4 ||
+      pointwise->expr.result().op != ScalarOp::Select)
+    return std::nullopt;
+  const auto arg = [&](int i) -> const Term& {
+    return pointwise->expr.terms[pointwise->expr.result().args[i]];
+  };
+  const bool where_true = arg(1).op == ScalarOp::Constant;
+  const Term &fill = arg(where_true ? 1 : 2), &scores = arg(where_true ? 2 : 1);
+  if (arg(0).op != ScalarOp::Operand || scores.op != ScalarOp::Operand || fill.op != ScalarOp::Constant ||
+      !(fill.real <= kMaskedOut))
+    return std::nullopt;
+  return std::pair(
+      ScoreMask{.value = node.inputs[arg(0).index], .fill = fill.real, .fills_where_true = where_true},
+      node.inputs[scores.index]);
+}
+
+std::optional<ScorePath> trace_scores(const Graph& graph, ValueId scores, ScorePath path, int steps_left) {
+  const std::optional<NodeId> id = graph.producer(scores);
+  if (!id || steps_left == 0 || !graph.only_user(scores) || graph.type(scores).quantization)
+    return std::nullopt;
+  const Node& node = graph.node(*id);
+  if (is_plain_product(graph, node)) {
+    path.product = &node;
+    return path;
+  }
+  const std::optional<double> factor = scaling_factor(node);
+  if (factor || regroups_matrices(graph, node) || is_conversion(graph, node)) {
+    path.scale *= factor.value_or(1);
+    return trace_scores(graph, node.inputs[0], path, steps_left - 1);
+  }
+
+  const Shape& shape = graph.type(scores).shape;
+  if (path.mask || shape.size() > 4 || !(path.scale > 0)) return std::nullopt;
+  std::vector<std::pair<ScoreMask, ValueId>> readings;
+  if (const auto fill = masked_fill(node)) readings = {*fill};
+  if (const auto sum = binary_inputs(node, ScalarOp::Add))
+    readings = {{{.value = sum->second}, sum->first}, {{.value = sum->first}, sum->second}};
+  for (const auto& [mask, unmasked] : readings) {
+    if (graph.type(unmasked).shape != shape || mask.value == unmasked) continue;
+    path.mask = mask;
+    path.mask->shape = shape;
+    path.mask->scale = path.scale;
+    if (std::optional<ScorePath> found = trace_scores(graph, unmasked, path, steps_left - 1)) return found;
+  }
+  return std::nullopt;
+}
+
+/// select(isnan(p), 0, p), which PyTorch adds for rows that are masked out altogether. Gives that node.
+std::optional<NodeId> nan_guard_after(const Graph& graph, ValueId weights) {
+  const std::vector<NodeId>& readers = graph.users(weights);
+  if (readers.size() != 2 || graph.is_output(weights)) return std::nullopt;
+  for (const int first : {0, 1}) {
+    const Node &test = graph.node(readers[first]), &choice = graph.node(readers[1 - first]);
+    if (!test.as<Pointwise>() || !choice.as<Pointwise>() ||
+        graph.only_user(test.output()) != readers[1 - first])
+      continue;
+    const Expr &is_nan = test.as<Pointwise>()->expr, &expr = choice.as<Pointwise>()->expr;
+    if (is_nan.terms.size() != 2 || is_nan.result().op != ScalarOp::IsNan || expr.terms.size() != 4 ||
+        expr.result().op != ScalarOp::Select)
+      continue;
+    const auto arg = [&](int i) -> const Term& { return expr.terms[expr.result().args[i]]; };
+    if (arg(0).op == ScalarOp::Operand && choice.inputs[arg(0).index] == test.output() &&
+        arg(1).op == ScalarOp::Constant && arg(1).real == 0 && arg(2).op == ScalarOp::Operand &&
+        choice.inputs[arg(2).index] == weights)
+      return readers[1 - first];
+  }
+  return std::nullopt;
+}
+
+/// The product that weights the values.
+std::optional<NodeId> weighting_product(const Graph& graph, ValueId weights) {
+  for (int step = 0; step < kMostScoreSteps && !graph.type(weights).quantization; ++step) {
+    const std::optional<NodeId> id = graph.only_user(weights);
+    if (!id) break;
+    const Node& node = graph.node(*id);
+    if (is_plain_product(graph, node))
+      return node.inputs[0] == weights && node.inputs[1] != weights ? id : std::nullopt;
+    if (!regroups_matrices(graph, node) && !is_conversion(graph, node)) break;
+    weights = node.output();
+  }
+  return std::nullopt;
+}
+
+class AttentionWriter {
+ public:
+  AttentionWriter(Graph& graph, const ScorePath& path) : graph_(graph), path_(path), scale_(path.scale) {
+    const Shape& scores = path.mask ? path.mask->shape : graph.type(path.product->output()).shape;
+    const std::span<const Dim> leading = std::span(scores).first(scores.size() - 2);
+    heads_ = {leading.empty() ? 1 : product(leading.first(leading.size() - 1)),
+              leading.empty() ? 1 : leading.back()};
+  }
+
+  NodeId add_attention(ValueId values) {
+    std::vector<ValueId> inputs{by_heads(unscaled(path_.product->inputs[0])), by_heads(keys()),
+                                by_heads(values)};
+    if (path_.mask) inputs.push_back(additive_mask(*path_.mask));
+    return graph_.add_node(Attention{static_cast<float>(scale_)}, inputs);
+  }
+
+ private:
+  ValueId unscaled(ValueId value) {
+    for (int step = 0; step < kMostScoreSteps; ++step) {
+      const std::optional<NodeId> id = graph_.producer(value);
+      if (!id || graph_.type(value).quantization) break;
+      const std::optional<double> factor = scaling_factor(graph_.node(*id));
+      if (!factor && !regroups_matrices(graph_, graph_.node(*id))) break;
+      scale_ *= factor.value_or(1);
+      value = graph_.node(*id).inputs[0];
+    }
+    return value;
+  }
+
+  /// merge_views() then cancels this Transpose against the model's own.
+  ValueId keys() {
+    const ValueId transposed = unscaled(path_.product->inputs[1]);
+    Ints order;
+    for (int axis = 0; axis < graph_.type(transposed).rank(); ++axis) order.push_back(axis);
+    std::swap(order[order.size() - 2], order.back());
+    return graph_.add(Transpose{order}, {transposed}, origin_of(transposed));
+  }
+
+  Origin origin_of(ValueId value) const {
+    const std::optional<NodeId> id = graph_.producer(value);
+    return {.sources =
+                (id && graph_.node(*id).as<Transpose>() ? graph_.node(*id) : *path_.product).origin.sources};
+  }
+
+  ValueId by_heads(ValueId value) {
+    const Shape& from = graph_.type(value).shape;
+    const Shape shape{heads_[0], heads_[1], from[from.size() - 2], from.back()};
+    return shape == from ? value : graph_.add(Reshape{shape}, {value}, origin_of(value));
+  }
+
+  ValueId additive_mask(const ScoreMask& mask) {
+    if (!mask.fill && mask.scale == 1) return mask.value;
+    ExprBuilder e;
+    const Scalar given = e.operand(0, graph_.type(mask.value).computed_as());
+    const double fill = mask.fill.value_or(0) * mask.scale;
+    const Scalar added =
+        mask.fill ? select(given, mask.fills_where_true ? fill : 0, mask.fills_where_true ? 0 : fill)
+                  : given * mask.scale;
+    return graph_.add(Pointwise{e.finish(added)}, {mask.value});
+  }
+
+  Graph& graph_;
+  const ScorePath& path_;
+  double scale_;
+  Shape heads_;
+};
+
+bool recognise_attention_at(Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  const auto* softmax = node.as<Softmax>();
+  if (softmax == nullptr || softmax->logarithm || softmax->axis != graph.type(node.output()).rank() - 1 ||
+      graph.type(node.output()).computed_as() != DataType::Float32 || graph.type(node.output()).quantization)
+    return false;
+  const std::optional<ScorePath> path = trace_scores(graph, node.inputs[0], {}, kMostScoreSteps);
+  if (!path) return false;
+  const std::optional<NodeId> guard = nan_guard_after(graph, node.output());
+  const std::optional<NodeId> last = weighting_product(graph, graph.node(guard.value_or(id)).output());
+  if (!last) {
+    if (graph.is_output(node.output()))
+      graph.origin(id).record(
+          kRecogniseAttention.declined(fmt::format("the weights {} are stored, because they are an output",
+                                                   value_text(graph, node.output())),
+                                       "export the model without its attention weights"));
+    return false;
+  }
+
+  const ValueId weights = graph.node(*last).inputs[0];
+  const NodeId attention = AttentionWriter(graph, *path).add_attention(graph.node(*last).inputs[1]);
+  ValueId result = graph.node(attention).output();
+  const Type& output = graph.type(graph.node(*last).output());
+  if (!output.quantization) set_storage(graph, result, output);
+  Origin origin = graph.origin(*last);
+  if (guard && path->mask) {
+    // A row of NaN weights gives a row of NaN results, so the guard can wait until then.
+    ExprBuilder e;
+    const Scalar y = e.operand(0, DataType::Float32);
+    result = graph.add(Pointwise{e.finish(select(apply(ScalarOp::IsNan, {y}), 0, y))}, {result},
+                       graph.node(*guard).origin);
+  }
+  origin.record(
+      kRecogniseAttention.applied(fmt::format("these nodes are attention; the {} scores are never stored",
+                                              shape_text(graph.type(weights).shape, graph.symbols))));
+  graph.origin(attention) = std::move(origin);
+  graph.rewrite(*last, Reshape{output.shape}, {result});
+  graph.origin(*last) = {};
+  remove_unread(graph, weights, attention);
+  return true;
+}
+
+}  // namespace
+
+bool recognise_attention(Graph& graph) {
+  return rewrite_each_node(graph, [&](NodeId id) { return recognise_attention_at(graph, id); });
+}
+
+}  // namespace pumice
