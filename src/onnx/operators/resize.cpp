@@ -193,8 +193,10 @@ class Resizer {
     Scalar rounded = apply(ScalarOp::Floor, {x});
     if (rounding_ == "ceil" || (c_.opset < 11 && a.scale.value_or(1) < 1))
       rounded = apply(ScalarOp::Ceil, {x});
-    if (rounding_ == "round_prefer_floor") rounded = select(x - rounded > 0.5, rounded + 1, rounded);
-    if (rounding_ == "round_prefer_ceil") rounded = select(x - rounded >= 0.5, rounded + 1, rounded);
+    // A position that misses a half only by rounding error is a tie.
+    constexpr double kTie = 1e-6;
+    if (rounding_ == "round_prefer_floor") rounded = select(x - rounded > 0.5 + kTie, rounded + 1, rounded);
+    if (rounding_ == "round_prefer_ceil") rounded = select(x - rounded >= 0.5 - kTie, rounded + 1, rounded);
     return clamp(cast(rounded, DataType::Int32), 0, f.size(a.from - 1));
   }
 
