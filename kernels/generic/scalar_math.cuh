@@ -1,0 +1,148 @@
+// The scalar operations of ir/expr.h that are not one C operator or function, and index arithmetic.
+#pragma once
+
+#include "generic/elements.cuh"
+
+template <class T>
+constexpr bool kIsFloat = kSame<T, float> || kSame<T, double>;
+
+template <class T>
+DEVICE T maximum(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+template <class T>
+DEVICE T minimum(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+
+template <class Index>
+DEVICE bool is_within(Index index, int size) {
+  return sizeof(Index) > 4 ? u64(index) < u64(size) : u32(index) < u32(size);
+}
+
+// A divisor known only at launch, with what turns the division of a number below 2^31 into a product.
+struct Divisor {
+  u32 value, multiplier, shift;
+
+  DEVICE operator u32() const { return value; }
+  friend DEVICE u32 operator/(u32 n, const Divisor& d) { return (__umulhi(n, d.multiplier) + n) >> d.shift; }
+  friend DEVICE u32 operator%(u32 n, const Divisor& d) { return n - n / d * d.value; }
+};
+
+// Signed overflow is undefined in C++, and ONNX wraps.
+template <class T>
+DEVICE T wrapping_add(T a, T b) {
+  return T(u64(a) + u64(b));
+}
+template <class T>
+DEVICE T wrapping_sub(T a, T b) {
+  return T(u64(a) - u64(b));
+}
+template <class T>
+DEVICE T wrapping_mul(T a, T b) {
+  return T(u64(a) * u64(b));
+}
+template <class T>
+DEVICE bool is_minus_one(T value) {
+  return T(-1) < T(0) && value == T(-1);
+}
+template <class T>
+DEVICE T quotient(T a, T b) {
+  if constexpr (kIsFloat<T>)
+    return a / b;
+  else
+    return b == 0 ? T(0) : is_minus_one(b) ? wrapping_sub(T(0), a) : T(a / b);
+}
+template <class T>
+DEVICE T truncated_remainder(T a, T b) {
+  if constexpr (kIsFloat<T>)
+    return fmod(a, b);
+  else
+    return b == 0 || is_minus_one(b) ? T(0) : T(a % b);
+}
+template <class T>
+DEVICE T power(T base, T exponent) {
+  if constexpr (kIsFloat<T>) {
+    return exponent == T(2) ? base * base : pow(base, exponent);
+  } else {
+    if (exponent < T(0))
+      return base == T(1) ? base : is_minus_one(base) ? (exponent & 1 ? base : T(1)) : T(0);
+    T result = 1;
+    for (; exponent != 0; exponent >>= 1, base = wrapping_mul(base, base))
+      if (exponent & 1) result = wrapping_mul(result, base);
+    return result;
+  }
+}
+template <class T>
+DEVICE T negated(T x) {
+  if constexpr (kIsFloat<T>)
+    return -x;
+  else
+    return wrapping_sub(T(0), x);
+}
+template <class T>
+DEVICE T magnitude(T x) {
+  if constexpr (kIsFloat<T>)
+    return fabs(x);
+  else
+    return x < T(0) ? negated(x) : x;
+}
+template <class T>
+DEVICE T sign(T x) {
+  return x > T(0) ? T(1) : x < T(0) ? T(-1) : x;
+}
+template <class T>
+DEVICE T inverted(T x) {
+  if constexpr (kSame<T, bool>)
+    return !x;
+  else
+    return T(~x);
+}
+template <class T>
+DEVICE T shift_left(T a, T b) {
+  return u64(b) >= 8 * sizeof(T) ? T(0) : T(u64(a) << b);
+}
+template <class T>
+DEVICE T shift_right(T a, T b) {
+  return u64(b) >= 8 * sizeof(T) ? T(0) : T(a >> b);
+}
+
+template <class To, class From>
+DEVICE To convert(From x) {
+  if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSame<To, bool>) {
+    constexpr bool kSigned = To(-1) < To(0);
+    constexpr To kLowest = kSigned ? To(1ull << (8 * sizeof(To) - 1)) : To(0), kHighest = To(~kLowest);
+    return x != x ? To(0) : x <= From(kLowest) ? kLowest : x >= From(kHighest) ? kHighest : To(x);
+  } else {
+    return To(x);
+  }
+}
+
+// The fast exponential and quotient are within a few units in the last place, where this is not flat.
+DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+template <class T>
+DEVICE T softplus(T x) {
+  return maximum(x, T(0)) + log1p(exp(-fabs(x)));
+}
+template <class T>
+DEVICE T silu(T x) {
+  return x * sigmoid(x);
+}
+template <class T>
+DEVICE T gelu(T x) {
+  return T(0.5) * x * (T(1) + erf(x * T(0.7071067811865476)));
+}
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+template <class T>
+DEVICE T gelu_tanh(T x) {
+  return x * sigmoid(x * (T(1.5957691216057308) + T(0.07135481627260025) * x * x));
+}
+template <class T>
+DEVICE T hard_swish(T x) {
+  return x * minimum(maximum(x * T(1.0 / 6) + T(0.5), T(0)), T(1));
+}
+template <class T>
+DEVICE T leaky_relu(T x, T slope) {
+  return x < T(0) ? x * slope : x;
+}

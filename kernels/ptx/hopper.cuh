@@ -1,0 +1,165 @@
+// Barriers, the tensor copy engine (TMA), clusters, and what surrounds wgmma. The wgmma instruction itself
+// spells out its accumulator, so it is generated for each width.
+#pragma once
+
+#include "ptx/mma_sync.cuh"
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+struct Barrier {
+  u64 state;
+
+  DEVICE u32 address() const { return shared_address(this); }
+  DEVICE void init(u32 count) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(count));
+  }
+  DEVICE void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  DEVICE void arrive_expecting(u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+  // Waiting for parity 1 on a fresh barrier returns at once.
+  DEVICE void wait(u32 parity) {
+    asm volatile(
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(
+            address()),
+        "r"(parity)
+        : "memory");
+  }
+  // For data that other blocks of the cluster sent.
+  DEVICE void wait_for_cluster(u32 parity) {
+    asm volatile(
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%0], %1;"
+        " @!p bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// A position in a circular buffer whose slots are guarded by barriers.
+struct Ring {
+  int size, index = 0;
+  u32 lap = 0;  // Its parity.
+
+  DEVICE void next() {
+    if (++index == size) index = 0, lap ^= 1;
+  }
+  DEVICE void skip(int steps) { index += steps, lap ^= index / size & 1, index %= size; }
+};
+
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+template <int Count>
+DEVICE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count>
+DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+DEVICE void sync_threads(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// TMA and wgmma XOR address bits 7.. into bits 4..: three bits for 128-byte rows, two for 64, one for 32.
+DEVICE u32 swizzle(u32 offset, u32 row_bytes) { return offset ^ (offset >> 7 & (row_bytes / 16 - 1)) << 4; }
+
+DEVICE void load_bytes(u32 to, const void* from, u32 bytes, Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(done.address())
+      : "memory");
+}
+DEVICE void prefetch_to_l2(const void* from, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+DEVICE void load_box(u32 to, const TensorMap& map, int channel, int pixel, int run, Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(pixel), "r"(run), "r"(done.address())
+      : "memory");
+}
+// (x, y) is where the first pixel's filter window starts in the input; (tap_x, tap_y) is added to each pixel.
+DEVICE void load_im2col(u32 to, const TensorMap& map, int channel, int x, int y, int image, u16 tap_x,
+                        u16 tap_y, Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address()), "h"(tap_x), "h"(tap_y)
+      : "memory");
+}
+DEVICE void store_box(const TensorMap& map, int channel, int pixel, int run, u32 from) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
+               "r"(channel), "r"(pixel), "r"(run), "r"(from)
+               : "memory");
+}
+DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;"); }
+template <int Pending>
+DEVICE void wait_stores_read() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+// Between ordinary writes to shared memory and TMA or wgmma reading them.
+DEVICE void fence_for_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE u32 load_word(u32 from) {
+  u32 word;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(from) : "memory");
+  return word;
+}
+DEVICE void load_words(u32 (&r)[4], u32 from) {
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+               : "r"(from)
+               : "memory");
+}
+// The inverse of load_transposed.
+DEVICE void store_transposed(u32 to, const u32 (&r)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(r[0]),
+               "r"(r[1]), "r"(r[2]), "r"(r[3])
+               : "memory");
+}
+
+// After it, every block of the cluster runs and has initialised its barriers.
+DEVICE void sync_cluster() {
+  asm volatile(
+      "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed.aligned;"
+      " barrier.cluster.wait.aligned;" ::
+          : "memory");
+}
+// Writes four words to the shared memory of block `rank`, and counts them on that block's `done`.
+DEVICE void send_words(u32 rank, u32 to, const u32* r, Barrier& done) {
+  asm volatile(
+      "{ .reg .b32 to, done; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 done, %2, %0;"
+      " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [done]; "
+      "}" ::"r"(rank),
+      "r"(to), "r"(done.address()), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
+      : "memory");
+}
+
+// A K-major operand whose rows are one swizzle span wide. Bits 0-13: address / 16; 16-29: unused
+// when swizzled; 32-45: distance between groups of 8 rows / 16; 62-63: swizzle. It may start at any row.
+DEVICE u64 descriptor(u32 address, u32 row_bytes) {
+  const u64 mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+  // In a cluster, the high bits of an address name the block.
+  return (address & 0x3ffff) >> 4 | 1 << 16 | u64(8 * row_bytes >> 4) << 32 | mode << 62;
+}
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending>
+DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+// No read of the accumulator may move above the wait before this.
+template <int Blocks, int Registers>
+DEVICE void pin(u32 (&d)[Blocks][Registers]) {
+#pragma unroll
+  for (auto& block : d)
+#pragma unroll
+    for (u32& r : block) asm volatile("" : "+r"(r)::"memory");
+}

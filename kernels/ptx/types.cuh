@@ -1,0 +1,29 @@
+// Kernels include no toolkit header, so these names stand in for <cstdint>.
+#pragma once
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+
+struct Half {
+  u16 bits;
+};
+struct BFloat {
+  u16 bits;
+};
+
+template <int Count>
+struct alignas(4 * Count) Words {
+  u32 word[Count];
+};
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+
+#define DEVICE __device__ __forceinline__

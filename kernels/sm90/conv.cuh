@@ -1,0 +1,46 @@
+// Implicit-GEMM convolution for Hopper, channels last: FP16 and INT8, dense and 2:4.
+//
+// With two consumer warpgroups it is persistent, one block to a multiprocessor. With one it makes a single
+// tile and is small enough to wait, its weights loaded, beside the kernel before: that is for batch 1.
+#pragma once
+
+#include "sm90/direct_output.cuh"
+#include "sm90/staged_output.cuh"
+
+namespace sm90 {
+
+template <template <class> class OutputOf, class P>
+DEVICE void convolve(const P& p) {
+  using Output = OutputOf<P>;
+  __shared__ typename Pipeline<P>::Barriers pipeline_barriers;
+  __shared__ typename Output::Barriers output_barriers;
+  let_next_kernel_start();
+  if (threadIdx.x < kMaxRing) {
+    pipeline_barriers.init(threadIdx.x);
+    output_barriers.init(threadIdx.x);
+    fence_for_async_reads();
+  }
+  __syncthreads();
+  if constexpr (P::kSplits > 1) sync_cluster();
+
+  Pipeline<P> pipeline{p, pipeline_barriers, shared_address(shared_memory())};
+  Output output{p, pipeline, output_barriers};
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // Tells the compiler that it is uniform.
+  if constexpr (P::kConsumers == 1) {
+    if (warp < 4)
+      pipeline.consume(0, output);
+    else if (elect_one())
+      pipeline.produce();
+  } else if (warp < 4) {
+    give_up_registers<40>();
+    if (warp == 0 && elect_one())
+      pipeline.produce();
+    else if ((warp == 1 || warp == 2) && elect_one())
+      output.assist(warp - 1);
+  } else {
+    take_registers<232>();
+    pipeline.consume(warp / 4 - 1, output);
+  }
+}
+
+}  // namespace sm90

@@ -1,0 +1,203 @@
+// The main loop of a Hopper convolution: one thread feeds a ring of stages through TMA, and warpgroups
+// multiply them with wgmma.
+//
+// Only operand A can be sparse, so A is the weights and B the pixels, and the sums are [channel, pixel].
+// Lane 4g + t of warp w holds d[block][4j + 2h + i] = (row 16w + 8h + g, pixel 8j + 2t + i).
+//
+// A stage is [weights of each stacked tap][pixels], and a tap's weights are [values][metadata]. Where taps
+// are stacked, a stage serves a whole filter column: the pixels are loaded once, with the image rows below
+// them, and each tap reads them one row lower. Tiles then stay inside an image, which is a "run" of pixels.
+#pragma once
+
+#include "generic/output_batch.cuh"
+#include "ptx/hopper.cuh"
+
+namespace sm90 {
+
+constexpr int kMaxRing = 12;
+
+struct Tile {
+  int channel_tile, pixel, run;
+};
+
+template <class P>
+struct Pipeline {
+  using Sums = u32[P::kBlocks][P::kTilePixels / 2];
+  struct Barriers {
+    Barrier loaded[kMaxRing], consumed[kMaxRing];
+    Barrier turn[2];  // Whose main loop runs, in ping-pong.
+
+    // Consumers arrive once for each warp.
+    DEVICE void init(int i) {
+      loaded[i].init(1), consumed[i].init(P::kPingPong ? 4 : 4 * P::kConsumers);
+      if (i < 2) turn[i].init(4);
+    }
+  };
+
+  const P& p;
+  Barriers& bar;
+  u32 memory;
+
+  DEVICE u32 stage_address(int i) const { return memory + i * p.stage_bytes; }
+  DEVICE u32 end_address() const { return stage_address(p.stages); }
+
+  // The blocks of a cluster split one tile's reduction.
+  DEVICE static u32 part() { return blockIdx.x % P::kSplits; }
+  DEVICE int first_step() const { return part() * p.steps / P::kSplits; }
+  DEVICE int steps() const { return (part() + 1) * p.steps / P::kSplits - first_step(); }
+
+  // In ping-pong the two consumers take alternate tiles; otherwise they share each tile's channels.
+  DEVICE static int first_tile(int consumer) {
+    return blockIdx.x / P::kSplits + (P::kPingPong ? consumer * gridDim.x : 0);
+  }
+  DEVICE static int tile_step() { return (P::kPingPong ? 2 : 1) * gridDim.x; }
+  DEVICE static int first_block(int consumer) { return P::kPingPong ? 0 : consumer * P::kBlocks; }
+  DEVICE static int first_channel(const Tile& tile, int consumer) {
+    return tile.channel_tile * P::kTileChannels + 64 * first_block(consumer);
+  }
+
+  // Channels vary fastest, so that blocks that run together share their pixels in L2.
+  DEVICE Tile tile_at(u32 index) const {
+    if (p.backwards) index = p.tiles - 1 - index;
+    const u32 column = index / p.channel_tiles, run = P::kTilesStayInImages ? column / p.run_tiles : 0;
+    return {int(index % p.channel_tiles), int(column - run * p.run_tiles) * p.tile_advance, int(run)};
+  }
+
+  DEVICE const char* weights_of(const Tile& tile) const {
+    return p.weights + (u64(tile.channel_tile) * p.steps + first_step()) * P::kWeightBytes;
+  }
+
+  // The pixels of one tile, step after step: channels fastest, then taps, then the shortcut's channels.
+  struct PixelWalk {
+    const P& p;
+    int pixel, first_channel, out_x, out_y, image, step, channel_step, tap_x, tap_y;
+
+    DEVICE PixelWalk(const P& p, const Tile& tile, u32 step) : p(p), pixel(tile.pixel), step(step) {
+      const u32 row = u32(pixel) / p.out_width, tap = step / p.channel_steps;
+      first_channel =
+          first_input_chunk(p, tile.channel_tile * P::kTileChannels) * (16 / sizeof(typename P::Element));
+      out_x = u32(pixel) % p.out_width, out_y = row % p.out_height, image = tile.run + row / p.out_height;
+      channel_step = step % p.channel_steps, tap_x = tap % p.taps_x, tap_y = tap / p.taps_x;
+    }
+
+    DEVICE void load_next(u32 to, Barrier& loaded) {
+      constexpr int kStepChannels = P::kRowBytes / sizeof(typename P::Element);
+      if constexpr (P::kHasShortcut) {
+        if (const int past = step++ - p.main_steps; past >= 0)
+          return load_im2col(to, p.shortcut, past * kStepChannels, out_x * p.shortcut_stride_x,
+                             out_y * p.shortcut_stride_y, image, 0, 0, loaded);
+      }
+      const int channel = first_channel + channel_step++ * kStepChannels;
+      if constexpr (P::kPointwise) {
+        load_box(to, p.input, channel, pixel, 0, loaded);
+      } else {
+        load_im2col(to, p.input, channel, out_x * p.stride_x - p.pad_x, out_y * p.stride_y - p.pad_y, image,
+                    tap_x * p.dilation_x, tap_y * p.dilation_y, loaded);
+        if (u32(channel_step) < p.channel_steps) return;
+        channel_step = 0;
+        if (u32(++tap_x) == p.taps_x) tap_x = 0, ++tap_y;
+      }
+    }
+  };
+
+  DEVICE void load_weights(int stage, const char* from) {
+    bar.loaded[stage].arrive_expecting(p.pixel_bytes + P::kWeightBytes);  // Zero fill counts too.
+    load_bytes(stage_address(stage), from, P::kWeightBytes, bar.loaded[stage]);
+  }
+
+  // One thread. It runs ahead across tiles, as far as the ring allows.
+  DEVICE void produce() {
+    prefetch(p.input);
+    if constexpr (P::kHasShortcut) prefetch(p.shortcut);
+    // Weights do not depend on the kernel before, so the first ones are fetched while it ends.
+    Tile tile = tile_at(first_tile(0));
+    int early = minimum<int>(p.stages, steps());
+    for (int i = 0; i < early; ++i) load_weights(i, weights_of(tile) + i * P::kWeightBytes);
+    if (tile.pixel == 0 && tile.run == 0 && early < steps())
+      prefetch_to_l2(weights_of(tile) + early * P::kWeightBytes,
+                     minimum((steps() - early) * P::kWeightBytes, 1 << 18));
+
+    Ring stage{p.stages};
+    for (int index = first_tile(0); index < p.tiles; index += gridDim.x, tile = tile_at(index), early = 0) {
+      PixelWalk pixels(p, tile, first_step());
+      const char* weights = weights_of(tile);
+      if (early > 0) wait_for_previous_kernel();
+#pragma unroll 1
+      for (int step = 0; step < steps(); ++step, weights += P::kWeightBytes, stage.next()) {
+        if (step >= early) {
+          bar.consumed[stage.index].wait(stage.lap ^ 1);
+          load_weights(stage.index, weights);
+        }
+        pixels.load_next(stage_address(stage.index) + P::kPixelOffset, bar.loaded[stage.index]);
+      }
+    }
+  }
+
+  DEVICE void multiply_stage(Sums& d, u32 stage, int block, bool accumulate) {
+    constexpr int kWeightRowBytes = P::kSparse ? P::kRowBytes / 2 : P::kRowBytes;
+    constexpr int kProducts = kWeightRowBytes / 32;  // Each wgmma reads 32 bytes of each stored weight row.
+    constexpr int kTapBytes = P::kWeightBytes / P::kStackedTaps;
+    u32 metadata[P::kStackedTaps][P::kBlocks][2] = {};
+#pragma unroll
+    for (int tap = 0; tap < P::kStackedTaps; ++tap)
+#pragma unroll
+      for (int b = 0; b < P::kBlocks; ++b)
+#pragma unroll
+        for (int i = 0; i < P::kMetadataWords; ++i)  // FP16 needs one word for two wgmmas, INT8 one for each.
+          metadata[tap][b][i] =
+              load_word(stage + tap * kTapBytes + P::kTileChannels * kWeightRowBytes +
+                        ((block + b) * P::kMetadataWords + i) * 512 + threadIdx.x % 128 * 4);
+    const u64 weights = descriptor(stage + block * 64 * kWeightRowBytes, kWeightRowBytes);
+    const u64 pixels = descriptor(stage + P::kPixelOffset, P::kRowBytes);
+    wgmma_fence();
+#pragma unroll
+    for (int tap = 0; tap < P::kStackedTaps; ++tap)
+#pragma unroll
+      for (int i = 0; i < kProducts; ++i)
+#pragma unroll
+        for (int b = 0; b < P::kBlocks; ++b)
+          P::wgmma(d[b], weights + (tap * kTapBytes + b * 64 * kWeightRowBytes + 32 * i) / 16,
+                   pixels + u32(tap * p.stacked_tap_bytes + P::kRowBytes / kProducts * i) / 16,
+                   metadata[tap][b][P::kMetadataWords == 2 ? i : 0], i, accumulate || tap > 0 || i > 0);
+    wgmma_commit();
+  }
+
+  DEVICE void multiply(Sums& d, Ring& stage, int consumer) {
+    // wgmma.sp reads its metadata register while it runs, and ptxas does not protect it: loading the next
+    // stage's under a wgmma in flight gives wrong sums. Stacked stages are too few to hold two.
+    constexpr bool kDrain = P::kSparse || P::kStackedTaps > 1;
+    const bool leads_warp = threadIdx.x % 32 == 0;
+    const int count = steps();
+    int previous = 0;
+#pragma unroll 1
+    for (int step = 0; step < count; ++step, previous = stage.index, stage.next()) {
+      bar.loaded[stage.index].wait(stage.lap);
+      multiply_stage(d, stage_address(stage.index), first_block(consumer), step > 0);
+      if (P::kPingPong && leads_warp && step == count - 1) bar.turn[consumer ^ 1].arrive();
+      wgmma_wait<kDrain ? 0 : 1>();
+      if (leads_warp && (kDrain || step > 0)) bar.consumed[kDrain ? stage.index : previous].arrive();
+    }
+    wgmma_wait<0>();
+    if (!kDrain && leads_warp) bar.consumed[previous].arrive();
+    pin(d);
+  }
+
+  // One warpgroup. In ping-pong its epilogue runs under the other consumer's main loop.
+  DEVICE void consume(int consumer, auto& output) {
+    Ring stage{p.stages};
+    u32 turn = consumer ^ 1;
+    if (P::kPingPong && consumer == 1) stage.skip(steps());
+    for (int index = first_tile(consumer); index < p.tiles; index += tile_step(), turn ^= 1) {
+      const Tile tile = tile_at(index);
+      auto prepared = output.prepare(tile, consumer);
+      // Without turns, a consumer more than a lap ahead would mistake an old phase for its own.
+      if (P::kPingPong) bar.turn[consumer].wait(turn);
+      Sums d;
+      multiply(d, stage, consumer);
+      if (P::kPingPong) stage.skip(steps());
+      output.finish(d, prepared, tile, consumer);
+    }
+  }
+};
+
+}  // namespace sm90

@@ -1,0 +1,145 @@
+// Results leave through shared memory and TMA, in chunks of pixels. A slot comes to the consumer holding the
+// residual, if there is one, and goes back holding the result. TMA clips ragged tiles.
+#pragma once
+
+#include "sm90/pipeline.cuh"
+
+namespace sm90 {
+
+template <class P>
+struct StagedOutput {
+  static constexpr int kChunks = P::kTilePixels / P::kChunkPixels;
+  static constexpr int kBoxBytes = P::kChunkPixels * P::kBoxRowBytes;
+  static constexpr int kChunkBytes = P::kChunkPixels * P::kBlocks * 64 * sizeof(typename P::Result);
+  static constexpr bool kHalves = sizeof(typename P::Result) == 2;
+
+  struct Barriers {
+    Barrier vacant[2][kMaxRing], finished[2][kMaxRing];
+
+    DEVICE void init(int i) {
+      for (int consumer = 0; consumer < 2; ++consumer)
+        vacant[consumer][i].init(1), finished[consumer][i].init(4);
+    }
+  };
+  struct Constants {
+    typename P::Channel of[P::kBlocks][2];  // Rows g and g + 8.
+  };
+
+  const P& p;
+  const Pipeline<P>& pipeline;
+  Barriers& bar;
+  Ring slot{p.slots};
+
+  DEVICE u32 slot_address(int consumer, int i) const {
+    return pipeline.end_address() + (consumer * p.slots + i) * kChunkBytes;
+  }
+
+  // The chunks of one consumer's tiles, in order.
+  struct ChunkWalk {
+    const StagedOutput& output;
+    int consumer, index = Pipeline<P>::first_tile(consumer), chunk = 0;
+    Tile tile = output.pipeline.tile_at(index);
+    Ring slot{output.p.slots};
+
+    DEVICE bool more() const { return index < output.p.tiles; }
+    DEVICE void next() {
+      slot.next();
+      if (++chunk == kChunks)
+        chunk = 0, index += Pipeline<P>::tile_step(), tile = output.pipeline.tile_at(index);
+    }
+    DEVICE void for_each_box(auto&& copy) const {
+      for (int box = 0; box < kChunkBytes / kBoxBytes; ++box)
+        copy(output.slot_address(consumer, slot.index) + box * kBoxBytes,
+             Pipeline<P>::first_channel(tile, consumer) + 64 * box, tile.pixel + chunk * P::kChunkPixels,
+             tile.run);
+    }
+  };
+
+  // One thread for each consumer. It stores finished chunks, and refills their slots.
+  DEVICE void assist(int consumer) {
+    ChunkWalk ahead{*this, consumer}, behind = ahead;
+    auto vacate = [&] {
+      if (!ahead.more()) return;
+      Barrier& vacant = bar.vacant[consumer][ahead.slot.index];
+      vacant.arrive_expecting(P::kHasResidual ? kChunkBytes : 0);
+      if constexpr (P::kHasResidual)
+        ahead.for_each_box([&](u32 to, auto... at) { load_box(to, p.residual, at..., vacant); });
+      ahead.next();
+    };
+    prefetch(p.output);
+    if constexpr (P::kHasResidual) prefetch(p.residual);
+    wait_for_previous_kernel();
+    for (int i = 0; i < p.slots; ++i) vacate();
+    for (bool first = true; behind.more(); behind.next(), first = false) {
+      bar.finished[consumer][behind.slot.index].wait(behind.slot.lap);
+      behind.for_each_box([&](u32 from, auto... at) { store_box(p.output, at..., from); });
+      commit_stores();
+      wait_stores_read<1>();
+      if (!first) vacate();
+    }
+    wait_stores_read<0>();
+  }
+
+  // stmatrix.trans turns [channel, pixel] into [pixel, channel] in 16-bit cells. In FP16 a cell is one
+  // channel. In INT8 it is two, so the weights are packed with channels 2g and 2g + 1 in rows g and g + 8.
+  DEVICE Constants prepare(const Tile& tile, int consumer) const {
+    const auto* table = reinterpret_cast<const typename P::Channel*>(p.channel_constants) +
+                        Pipeline<P>::first_channel(tile, consumer) + threadIdx.x / 32 % 4 * 16;
+    const int g = threadIdx.x % 32 / 4;
+    Constants constants;
+#pragma unroll
+    for (int i = 0; i < 2 * P::kBlocks; ++i)
+      constants.of[i / 2][i % 2] = table[i / 2 * 64 + (kHalves ? g + i % 2 * 8 : 2 * g + i % 2)];
+    return constants;
+  }
+
+  // One word of results, from the sums at `sums` and the residual in `word`.
+  DEVICE u32 finish_word(const u32* sums, const typename P::Channel (&rows)[2], int matrix, u32 word) const {
+    float values[P::kLanes];
+    typename P::Channel channels[P::kLanes];
+#pragma unroll
+    for (int i = 0; i < P::kLanes; ++i) {
+      const int half = kHalves ? matrix % 2 : i % 2;
+      values[i] = sum_as_float<typename P::Element>(sums[kHalves ? i : 2 * half + i / 2]);
+      channels[i] = rows[half];
+    }
+    typename P::Operands operands;
+    if constexpr (P::kHasResidual) operands.operand0.word[0] = word;
+    return p.finish(values, channels, operands).word[0];
+  }
+
+  DEVICE void finish(const typename Pipeline<P>::Sums& d, const Constants& constants, const Tile&,
+                     int consumer) {
+    constexpr int kGroupPixels = 8 * P::kLanes;  // Of one stmatrix.x4.
+    constexpr int kGroups = P::kChunkPixels / kGroupPixels, kGroupBytes = kGroupPixels * P::kBoxRowBytes;
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk, slot.next()) {
+      bar.vacant[consumer][slot.index].wait(slot.lap);
+#pragma unroll
+      for (int b = 0; b < P::kBlocks; ++b) {
+        const u32 offset = kHalves
+                               ? b * kBoxBytes + (lane / 16 * 8 + lane % 8) * 128 + warp * 32 + (lane & 8) * 2
+                               : lane * P::kBoxRowBytes + b * 64 + warp * 16;
+        const u32 address = slot_address(consumer, slot.index) + swizzle(offset, P::kBoxRowBytes);
+        u32 words[kGroups][4] = {};
+#pragma unroll
+        for (int g = 0; g < kGroups; ++g)
+          if (P::kHasResidual) load_transposed(words[g], address + g * kGroupBytes);
+#pragma unroll
+        for (int g = 0; g < kGroups; ++g) {
+#pragma unroll
+          for (int m = 0; m < 4; ++m)
+            words[g][m] = finish_word(&d[b][((chunk * kGroups + g) * 4 + m) * P::kLanes], constants.of[b], m,
+                                      words[g][m]);
+          store_transposed(address + g * kGroupBytes, words[g]);
+        }
+      }
+      fence_for_async_reads();
+      __syncwarp();
+      if (lane == 0) bar.finished[consumer][slot.index].arrive();
+    }
+  }
+};
+
+}  // namespace sm90

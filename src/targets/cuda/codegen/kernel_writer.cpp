@@ -1,0 +1,118 @@
+#include "targets/cuda/codegen/kernel_writer.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+
+namespace pumice::cuda {
+
+std::string_view device_type(DataType type) {
+  switch (type) {
+    case DataType::Float32: return "float";
+    case DataType::Float64: return "double";
+    case DataType::Float16: return "Half";
+    case DataType::BFloat16: return "BFloat";
+    case DataType::Bool: return "bool";
+    case DataType::Int8: return "i8";
+    case DataType::UInt8: return "u8";
+    case DataType::Int16: return "i16";
+    case DataType::UInt16: return "u16";
+    case DataType::Int32: return "int";
+    case DataType::UInt32: return "u32";
+    case DataType::Int64: return "i64";
+    case DataType::UInt64: return "u64";
+  }
+  internal_error("an element type has no name on the GPU");
+}
+
+KernelWriter::KernelWriter(Storage& storage, std::string_view header) : storage_(storage), header_(header) {}
+
+void KernelWriter::constant(std::string_view name, std::int64_t value) {
+  declarations_ += fmt::format("  static constexpr {} {} = {};\n",
+                               std::abs(value) > INT32_MAX ? "i64" : "int", name, value);
+}
+
+void KernelWriter::alias(std::string_view name, std::string_view type) {
+  declarations_ += fmt::format("  using {} = {};\n", name, type);
+}
+
+void KernelWriter::member(std::string_view code) { members_ += fmt::format("  {}\n", code); }
+
+void KernelWriter::add(std::string_view type, std::string_view name, Argument argument) {
+  declarations_ += fmt::format("  {} {};\n", type, name);
+  call_.launch.arguments.push_back(std::move(argument));
+}
+
+void KernelWriter::integer(std::string_view name, const Dim& value) {
+  const bool is_wide = storage_.most(value) > INT32_MAX || value.lower_bound(storage_.symbols) < INT32_MIN;
+  add(is_wide ? "i64" : "int", name,
+      {.kind = is_wide ? Argument::Kind::Int64 : Argument::Kind::Int32, .integer = value});
+}
+
+void KernelWriter::divisor(std::string_view name, const Dim& value) {
+  add("Divisor", name, {.kind = Argument::Kind::Divisor, .integer = value});
+}
+
+void KernelWriter::real(std::string_view name, float value) {
+  add("float", name, {.kind = Argument::Kind::Float, .real = value});
+}
+
+void KernelWriter::pointer(std::string_view name, std::string_view pointee, const Place& place) {
+  add(fmt::format("{}*", pointee), name, {.kind = Argument::Kind::Pointer, .place = place});
+}
+
+void KernelWriter::tensor_map(std::string_view name, const Place& place, TensorMap map) {
+  add("TensorMap", name, {.kind = Argument::Kind::TensorMap, .place = place, .map = std::move(map)});
+}
+
+void KernelWriter::direction() {
+  call_.backwards_argument = static_cast<int>(call_.launch.arguments.size());
+  integer("backwards", 0);
+}
+
+std::string KernelWriter::size(const Dim& value) {
+  if (value.is_static()) return fmt::format(fmt::runtime(value.value() < 0 ? "({})" : "{}"), value.value());
+  const auto index = std::find(sizes_.begin(), sizes_.end(), value) - sizes_.begin();
+  if (index == std::ssize(sizes_)) {
+    sizes_.push_back(value);
+    integer(fmt::format("size{}", index), value);
+  }
+  return fmt::format("p.size{}", index);
+}
+
+std::string KernelWriter::size_as_divisor(const Dim& value) {
+  if (value.is_static()) return fmt::format("{}u", std::max<std::int64_t>(value.value(), 1));
+  const auto index = std::find(divisors_.begin(), divisors_.end(), value) - divisors_.begin();
+  if (index == std::ssize(divisors_)) {
+    divisors_.push_back(value);
+    divisor(fmt::format("divisor{}", index), value);
+  }
+  return fmt::format("p.divisor{}", index);
+}
+
+std::string KernelWriter::failure() {
+  if (!can_fail_) {
+    pointer("failed_layer", "int", {.space = Place::Space::State});
+    add("int", "layer", {.kind = Argument::Kind::LayerNumber});
+  }
+  can_fail_ = true;
+  return "atomicCAS(p.failed_layer, 0, p.layer);";
+}
+
+KernelCall KernelWriter::finish(std::string_view body, const Grid& grid) {
+  const std::string bounds = grid.resident_blocks > 0
+                                 ? fmt::format("{}, {}", grid.threads, grid.resident_blocks)
+                                 : fmt::format("{}", grid.threads);
+  call_.source = fmt::format(
+      "#include \"{}\"\n\nstruct Arguments {{\n{}{}}};\n\n"
+      "extern \"C\" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Arguments p) "
+      "{{\n{}\n}}\n",
+      header_, declarations_, members_, bounds, kEntryPoint, body);
+  call_.launch.blocks = grid.blocks;
+  call_.launch.threads = grid.threads;
+  call_.launch.shared_bytes = grid.shared_bytes;
+  call_.launch.cluster = grid.cluster;
+  return std::move(call_);
+}
+
+}  // namespace pumice::cuda

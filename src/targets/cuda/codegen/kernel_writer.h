@@ -1,0 +1,85 @@
+// Writes a kernel's source and its launch together, so that the two cannot disagree.
+//
+// The source is a structure `Arguments` and an entry point that takes one as `p`. Device code reads `p.name`
+// alike whether that is compiled in or passed at launch, so layers can share one compiled kernel.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "targets/cuda/codegen/view.h"
+
+namespace pumice::cuda {
+
+struct KernelCall {
+  std::string source;
+  Launch launch;
+  /// The argument that reverses the order of its tiles, if it has one.
+  std::optional<int> backwards_argument;
+};
+
+/// One way to run a layer.
+struct Candidate {
+  std::string label;
+  double estimated_us = 0;
+  double padded_operations = 0;
+  bool sparse = false;
+  std::function<KernelCall(Storage&)> write;
+  /// The tuner prefers to time candidates of different kinds, since the cost model errs by kind.
+  std::string kind;
+};
+
+struct Grid {
+  Dim blocks;
+  int threads = 0;
+  int shared_bytes = 0;
+  /// How many blocks must fit a multiprocessor, which bounds their registers. 0 leaves it to the compiler.
+  int resident_blocks = 0;
+  int cluster = 1;
+};
+
+/// The device's name for stored elements: "Half", "i8", "float".
+std::string_view device_type(DataType type);
+
+class KernelWriter {
+ public:
+  KernelWriter(Storage& storage, std::string_view header);
+  Storage& storage() const { return storage_; }
+
+  // Compiled in.
+  void constant(std::string_view name, std::int64_t value);
+  void alias(std::string_view name, std::string_view type);
+  void member(std::string_view code);
+
+  // Passed at launch.
+  /// An int, or an i64 if it may need one.
+  void integer(std::string_view name, const Dim& value);
+  void divisor(std::string_view name, const Dim& value);
+  void real(std::string_view name, float value);
+  void pointer(std::string_view name, std::string_view pointee, const Place& place);
+  void tensor_map(std::string_view name, const Place& place, TensorMap map);
+  /// `backwards`, which lets a kernel start with what the one before wrote last, and L2 still holds.
+  void direction();
+
+  /// Code for a size: a literal if it is static, and otherwise an argument.
+  std::string size(const Dim& value);
+  /// The same, to divide a u32 by.
+  std::string size_as_divisor(const Dim& value);
+  /// A statement that fails the run, naming this layer.
+  std::string failure();
+
+  KernelCall finish(std::string_view body, const Grid& grid);
+
+ private:
+  void add(std::string_view type, std::string_view name, Argument argument);
+
+  Storage& storage_;
+  std::string header_, declarations_, members_;
+  KernelCall call_;
+  std::vector<Dim> sizes_, divisors_;
+  bool can_fail_ = false;
+};
+
+}  // namespace pumice::cuda

@@ -1,0 +1,121 @@
+#include "targets/cuda/codegen/matrix_access.h"
+
+#include "base/errors.h"
+#include "targets/cuda/codegen/scalar_code.h"
+
+namespace pumice::cuda {
+namespace {
+
+/// Declares the pointer and `address_of_x(row, column)`, and gives the code for the stride of the columns.
+std::string write_address(KernelWriter& writer, const std::string& name, const MatrixView& matrix,
+                          std::string_view qualifier) {
+  writer.pointer(name, fmt::format("{}{}", qualifier, device_type(matrix.view.type.element)),
+                 matrix.view.place);
+  std::string offset, rest = "row";
+  for (int run = static_cast<int>(matrix.sizes.size()) - 1; run >= 0; --run) {
+    const std::string size = fmt::format("{}_size{}", name, run),
+                      stride = fmt::format("{}_stride{}", name, run);
+    if (run > 0) writer.divisor(size, matrix.sizes[run]);
+    if (matrix.strides[run] != Dim(0)) {
+      writer.integer(stride, matrix.strides[run]);
+      offset +=
+          fmt::format("i64(int({})) * {} + ", run > 0 ? fmt::format("{} % {}", rest, size) : rest, stride);
+    }
+    rest += " / " + size;
+  }
+  std::string step = "1";
+  if (const Dim& stride = matrix.view.strides[matrix.column_axis]; stride != Dim(1)) {
+    step = name + "_column_stride";
+    writer.integer(step, stride);
+  }
+  writer.member(fmt::format(
+      "DEVICE auto* address_of_{0}(u32 row, int column) const {{ return {0} + ({1}i64(column) * {2}); }}",
+      name, offset, step));
+  return step;
+}
+
+}  // namespace
+
+MatrixView::MatrixView(View whole, int column_axis) : view(std::move(whole)), column_axis(column_axis) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const Dim &size = view.type.shape[axis], &stride = view.strides[axis];
+    if (axis == column_axis || size == Dim(1)) continue;
+    if (!sizes.empty() && strides.back() == size * stride)
+      sizes.back() = sizes.back() * size, strides.back() = stride;
+    else
+      sizes.push_back(size), strides.push_back(stride);
+  }
+  if (sizes.empty()) sizes = {1}, strides = {ceil_div(columns(), Dim(kVectorBytes)) * kVectorBytes};
+}
+
+MatrixView MatrixView::column(View whole) {
+  whole.type.shape.emplace_back(1);
+  whole.strides.emplace_back(1);
+  const int axis = whole.rank() - 1;
+  return {std::move(whole), axis};
+}
+
+bool MatrixView::has_vectors(int lanes) const {
+  return view.strides[column_axis] == Dim(1) &&
+         view.is_vector_axis(column_axis, std::min(kVectorBytes, lanes * view.element_bytes()));
+}
+
+bool MatrixView::is_aligned_matrix() const {
+  return sizes.size() == 1 && strides[0].is_static() && strides[0].value() > 0 && has_vectors(kVectorBytes);
+}
+
+void write_load(KernelWriter& writer, const std::string& name, const MatrixView& matrix, int lanes) {
+  const std::string step = write_address(writer, name, matrix, "const ");
+  writer.member(fmt::format(
+      "DEVICE auto load_{0}(u32 row, int column, int count) const {{\n"
+      "    Packed<{1}, {2}> stored;\n    stored.{3}(address_of_{0}(row, column){4});\n    return stored;\n  "
+      "}}",
+      name, device_type(matrix.view.type.element), lanes, matrix.has_vectors(lanes) ? "load" : "gather",
+      matrix.has_vectors(lanes) ? "" : fmt::format(", {}, count", step)));
+}
+
+void write_store(KernelWriter& writer, const std::string& name, const MatrixView& matrix, int lanes) {
+  std::string store = fmt::format("stored.scatter(to, {}, count);", write_address(writer, name, matrix, ""));
+  if (matrix.has_vectors(lanes))
+    store = matrix.view.writable(matrix.column_axis).is_multiple_of(lanes)
+                ? "stored.store(to);"
+                : fmt::format("if (count >= {}) stored.store(to); else {}", lanes, store);
+  writer.member(fmt::format(
+      "DEVICE void store_{0}(const Packed<{1}, {2}>& stored, u32 row, int column, int count) const {{\n"
+      "    auto* to = address_of_{0}(row, column);\n    {3}\n  }}",
+      name, device_type(matrix.view.type.element), lanes, store));
+}
+
+void write_reader(KernelWriter& writer, const std::string& name, const MatrixView& matrix, int lanes) {
+  const Type& type = matrix.view.type;
+  write_load(writer, name, matrix, lanes);
+  // Where no vector is cut short, one that is stored as it is wanted needs no work at all.
+  const bool is_whole =
+      !type.quantization && (matrix.columns().is_multiple_of(lanes) || !matrix.has_vectors(lanes));
+  writer.member(fmt::format(
+      "DEVICE void read_{0}({1} (&values)[{2}], u32 row, int column, int count, {1} padding) const {{\n"
+      "    Packed<{3}, {2}> stored;\n    if (count > 0) stored = load_{0}(row, column, count);\n"
+      "    _Pragma(\"unroll\") for (int l = 0; l < {2}; ++l) values[l] = l < count ? {4} : padding;\n  }}\n"
+      "  template <class T> DEVICE Packed<T, {2}> packed_{0}(u32 row, int column, int count) const {{\n"
+      "    if constexpr ({5} && kSame<T, {3}>) {{\n      return count > 0 ? load_{0}(row, column, count) : "
+      "Packed<T, {2}>();\n"
+      "    }} else {{\n      {1} values[{2}];\n      read_{0}(values, row, column, count, 0);\n      return "
+      "pack<T>(values);\n    }}\n  }}\n"
+      "  DEVICE {1} {0}_at(u32 row, int column) const {{\n"
+      "    const auto stored = load_if<{3}, 1>(true, address_of_{0}(row, column));\n    return {6};\n  }}",
+      name, device_type(type.computed_as()), lanes, device_type(type.element),
+      decode_code(type, "stored", "l"), is_whole, decode_code(type, "stored", "0")));
+}
+
+void write_writer(KernelWriter& writer, const std::string& name, const MatrixView& matrix, int lanes) {
+  const Type& type = matrix.view.type;
+  write_store(writer, name, matrix, lanes);
+  writer.member(fmt::format(
+      "DEVICE void write_{0}({1} (&values)[{2}], u32 row, int column, int count) const {{\n"
+      "    {3}    store_{0}(stored, row, column, count);\n  }}\n"
+      "  DEVICE void set_{0}(u32 row, int column, {1} number) const {{\n"
+      "    {1} values[1] = {{number}};\n    {3}    stored.store(address_of_{0}(row, column));\n  }}",
+      name, device_type(type.computed_as()), lanes, encode_code(type, "values", "stored")));
+}
+
+}  // namespace pumice::cuda

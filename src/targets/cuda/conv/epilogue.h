@@ -1,0 +1,34 @@
+// What follows a convolution's sums: scale and bias, the fused expression, and storage. It is written as
+// members of the kernel's arguments; kernels/generic/output_batch.cuh lists them.
+#pragma once
+
+#include "targets/cuda/codegen/matrix_access.h"
+
+namespace pumice::cuda {
+
+struct Epilogue {
+  /// value = expr(sum * scale + bias). It may be empty.
+  Expr expr;
+  /// By channel. The bias has an entry for each; an empty scale is 1.
+  std::vector<float> scale, bias;
+
+  /// What Operand terms read, by their index: a constant for each channel, or any other tensor.
+  std::map<int, std::vector<float>> channel_operands;
+  std::map<int, MatrixView> operands;
+  MatrixView output;
+
+  std::int64_t channels() const { return std::ssize(bias); }
+  /// The registers that one pixel's operands take in a thread with `lanes` channels.
+  int operand_words(int lanes) const;
+  /// Roughly, the instructions for one result.
+  double instructions() const;
+};
+
+/// Writes what every kernel needs, for a thread that has `lanes` results at a time. The table of channel
+/// constants is padded to `padded_channels`.
+void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, std::int64_t padded_channels);
+
+/// Adds load_operands() and store_output(), for a kernel whose threads reach memory themselves.
+void write_direct_access(KernelWriter& writer, const Epilogue& epilogue, int lanes);
+
+}  // namespace pumice::cuda

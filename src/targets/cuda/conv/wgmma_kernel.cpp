@@ -1,0 +1,158 @@
+// The arguments of kernels/sm90/conv.cuh.
+#include "base/errors.h"
+#include "base/text.h"
+#include "targets/cuda/conv/wgmma_tiling.h"
+
+namespace pumice::cuda {
+namespace {
+
+/// Inline PTX cannot take an array, so the sums are spelled out.
+std::string wgmma_function(const WgmmaTiling& tiling) {
+  std::vector<std::string> names, registers;
+  for (int i = 0; i < tiling.pixels / 2; ++i) {
+    names.push_back(fmt::format("%{}", i + 4));
+    registers.push_back(fmt::format("\"+r\"(d[{}])", i));
+  }
+  const bool is_half = tiling.element_bytes == 2;
+  auto instruction = [&](int selector) {
+    return fmt::format(
+        "asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %3, 0; wgmma.mma_async{}.sync.aligned.m64n{}k{}.{} "
+        "{{{}}}, %0, %1, {}p{}; }}\"\n"
+        "        : \"+l\"(a), \"+l\"(b), \"+r\"(metadata), \"+r\"(accumulate), {});",
+        tiling.sparse ? ".sp" : "", tiling.pixels, (tiling.sparse ? 64 : 32) / tiling.element_bytes,
+        is_half ? "f32.f16.f16" : "s32.s8.s8", join(names, ", "),
+        tiling.sparse ? fmt::format("%2, {}, ", selector) : "", is_half ? ", 1, 1, 0, 0" : "",
+        join(registers, ", "));
+  };
+  const std::string body = tiling.sparse && is_half ? fmt::format("if (selector == 0) {}\n    else {}",
+                                                                  instruction(0), instruction(1))
+                                                    : instruction(0);
+  return fmt::format(
+      "DEVICE static void wgmma(u32 (&d)[{}], u64 a, u64 b, u32 metadata, int selector, u32 accumulate) {{\n "
+      "   {}\n  }}",
+      tiling.pixels / 2, body);
+}
+
+TensorMap im2col_map(const Images& images, const FilterAxis& y, const FilterAxis& x, int stacked_taps,
+                     Ints box) {
+  // With stacked taps the windows also start in the rows that the later taps read.
+  return {.element_bytes = images.element_bytes(),
+          .sizes = {images.channels, images.width, images.height, images.count},
+          .pitches = {images.pixel_pitch, images.row_pitch, images.image_pitch},
+          .box = std::move(box),
+          .steps = {1, x.stride, y.stride, 1},
+          .lower_corner = {0 - x.pad_begin, 0 - y.pad_begin},
+          .upper_corner = {x.pad_end - (x.taps - 1) * x.dilation,
+                           y.pad_end - (y.taps - stacked_taps) * y.dilation}};
+}
+
+/// [run][pixel][channel].
+TensorMap matrix_map(int element_bytes, std::int64_t channels, const Dim& pitch, const Dim& run_pixels,
+                     const Dim& runs, int box_bytes, int box_pixels) {
+  return {.element_bytes = element_bytes,
+          .sizes = {channels, run_pixels, runs},
+          .pitches = {pitch, pitch * run_pixels},
+          .box = {box_bytes / element_bytes, box_pixels, 1},
+          .steps = {1, 1, 1}};
+}
+
+void write_wgmma_input(KernelWriter& writer, const ConvProblem& problem, const WgmmaTiling& tiling) {
+  const Images& input = problem.input;
+  const Ints box{tiling.step_channels(), tiling.loaded_pixels(problem)};
+  writer.tensor_map("input", input.place,
+                    problem.is_pointwise()
+                        ? matrix_map(input.element_bytes(), input.channels, input.pixel_pitch,
+                                     problem.pixels(), 1, tiling.row_bytes, tiling.pixels)
+                        : im2col_map(input, problem.y, problem.x, tiling.stacked_taps, box));
+  if (const auto& shortcut = problem.shortcut) {
+    writer.tensor_map(
+        "shortcut", shortcut->input.place,
+        im2col_map(shortcut->input, {.stride = shortcut->stride_y}, {.stride = shortcut->stride_x}, 1, box));
+    writer.integer("main_steps", tiling.main_steps(problem));
+    writer.integer("shortcut_stride_y", shortcut->stride_y);
+    writer.integer("shortcut_stride_x", shortcut->stride_x);
+  }
+}
+
+void write_staged_output(KernelWriter& writer, const ConvProblem& problem, const WgmmaTiling& tiling) {
+  auto add_map = [&](std::string_view name, const MatrixView& view, std::int64_t channels) {
+    writer.tensor_map(name, view.view.place,
+                      matrix_map(tiling.result_bytes, channels, view.strides[0] * tiling.result_bytes,
+                                 tiling.run_pixels(problem), tiling.runs(problem), tiling.box_row_bytes(),
+                                 tiling.chunk_pixels()));
+  };
+  const Epilogue& epilogue = problem.epilogue;
+  // Writing the padding too spares L2 from filling part of a sector.
+  add_map("output", epilogue.output, epilogue.output.view.writable(epilogue.output.column_axis).value());
+  for (const auto& [index, operand] : epilogue.operands) add_map("residual", operand, epilogue.channels());
+  writer.constant("kHasResidual", std::ssize(epilogue.operands));
+  writer.constant("kChunkPixels", tiling.chunk_pixels());
+  writer.constant("kBoxRowBytes", tiling.box_row_bytes());
+  writer.integer("slots", tiling.slots);
+}
+
+void write_direct_output(KernelWriter& writer, const ConvProblem& problem, const WgmmaTiling& tiling) {
+  const int lanes = 2 * tiling.blocks;
+  int groups = tiling.own_groups();
+  while (tiling.own_groups() % groups != 0 ||
+         (groups > 1 && 2 * groups * problem.epilogue.operand_words(lanes) > 32))
+    --groups;
+  writer.constant("kBatchPixels", std::int64_t{2} * groups);
+  writer.integer("run_pixels", tiling.run_pixels(problem));
+  write_direct_access(writer, problem.epilogue, lanes);
+}
+
+}  // namespace
+
+KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& shared, const WgmmaTiling& tiling,
+                       const Target& target, Storage& storage) {
+  const ConvProblem& problem = *shared;
+  const bool is_solo = tiling.team == WgmmaTiling::Team::Solo;
+  KernelWriter writer(storage, "sm90/conv.cuh");
+  writer.constant("kConsumers", is_solo ? 1 : 2);
+  writer.constant("kPingPong", tiling.team == WgmmaTiling::Team::PingPong ? 1 : 0);
+  writer.constant("kSplits", tiling.splits);
+  writer.constant("kSparse", tiling.sparse ? 1 : 0);
+  writer.constant("kBlocks", tiling.blocks);
+  writer.constant("kTileChannels", tiling.tile_channels());
+  writer.constant("kTilePixels", tiling.pixels);
+  writer.constant("kRowBytes", tiling.row_bytes);
+  writer.constant("kStackedTaps", tiling.stacked_taps);
+  writer.constant("kTilesStayInImages", tiling.stacked_taps > 1 ? 1 : 0);
+  writer.constant("kMetadataWords", tiling.metadata_words());
+  writer.constant("kWeightBytes", tiling.weight_bytes());
+  writer.constant("kPixelOffset", tiling.pixel_offset());
+  writer.constant("tile_advance", tiling.pixels);
+  write_wgmma_input(writer, problem, tiling);
+  write_epilogue(writer, problem.epilogue, tiling.staged ? 4 / tiling.result_bytes : 2 * tiling.blocks,
+                 tiling.channel_tiles(problem) * tiling.tile_channels());
+  if (tiling.staged)
+    write_staged_output(writer, problem, tiling);
+  else
+    write_direct_output(writer, problem, tiling);
+  write_geometry(writer, problem);
+  writer.pointer("weights", "const char",
+                 storage.add_constant([=] { return pack_wgmma_weights(*shared, tiling); }));
+  writer.integer("steps", tiling.steps(problem));
+  writer.divisor("channel_steps", tiling.channel_steps(problem));
+  writer.integer("tiles", tiling.tiles(problem));
+  writer.divisor("channel_tiles", tiling.channel_tiles(problem));
+  writer.divisor("run_tiles", tiling.run_tiles(problem));
+  writer.integer("stages", tiling.stages);
+  writer.integer("stage_bytes", tiling.stage_bytes(problem));
+  writer.integer("pixel_bytes", tiling.loaded_pixels(problem) * tiling.row_bytes);
+  writer.integer("stacked_tap_bytes", tiling.stacked_tap_pixels(problem) * tiling.row_bytes);
+  writer.member(wgmma_function(tiling));
+
+  const Grid grid{
+      .blocks = is_solo ? tiling.tiles(problem) * tiling.splits
+                        : min(tiling.tiles(problem), Dim(target.multiprocessors)),
+      .threads = is_solo ? 160 : 384,
+      .shared_bytes = static_cast<int>(tiling.stages * tiling.stage_bytes(problem)) + tiling.output_bytes(),
+      .resident_blocks = is_solo ? 2 : 1,
+      .cluster = tiling.splits};
+  return writer.finish(
+      fmt::format("  sm90::convolve<sm90::{}>(p);", tiling.staged ? "StagedOutput" : "DirectOutput"), grid);
+}
+
+}  // namespace pumice::cuda

@@ -1,0 +1,103 @@
+// One configuration of kernels/sm90/conv.cuh for one problem, and the weights packed for it.
+#pragma once
+
+#include <algorithm>
+
+#include "targets/cuda/conv/problem.h"
+
+namespace pumice::cuda {
+
+struct WgmmaTiling {
+  enum class Team {
+    PingPong,     ///< Two consumers take alternate tiles.
+    Cooperative,  ///< Two consumers share each tile's channels.
+    Solo,         ///< One consumer makes one tile, or with `splits` a part of its reduction.
+  };
+
+  Team team = Team::PingPong;
+  int blocks = 1;  ///< Of 64 channels, in one consumer's sums.
+  int pixels = 64;
+  int stacked_taps = 1;
+  int row_bytes = 128;  ///< Of each pixel in a stage, which is also the pixels' swizzle.
+  int splits = 1;
+  bool sparse = false;
+  /// The output goes through shared memory and the copy engine.
+  bool staged = false;
+  int element_bytes = 2, result_bytes = 2;
+  /// The depths of the operands' ring and of each consumer's output ring.
+  int stages = 2, slots = 0;
+
+  int tile_blocks() const { return team == Team::Cooperative ? 2 * blocks : blocks; }
+  int tile_channels() const { return 64 * tile_blocks(); }
+  int step_channels() const { return row_bytes / element_bytes; }
+
+  // A tap's weights are [values][metadata].
+  int weight_row_bytes() const { return sparse ? row_bytes / 2 : row_bytes; }
+  int metadata_words() const {
+    return sparse ? (step_channels() + 63) / 64 : 0;
+  }  ///< For each thread and block.
+  int value_bytes() const { return tile_channels() * weight_row_bytes(); }
+  int tap_bytes() const { return value_bytes() + tile_blocks() * 512 * metadata_words(); }
+  int weight_bytes() const { return stacked_taps * tap_bytes(); }
+  int pixel_offset() const { return static_cast<int>(round_up(weight_bytes(), 1024)); }
+
+  // Staged output leaves in chunks of pixels, each one or two boxes of the copy engine.
+  int result_row_bytes() const { return blocks * 64 * result_bytes; }
+  int box_row_bytes() const { return std::min(result_row_bytes(), 128); }
+  int chunk_pixels() const {
+    return pixels % 64 == 0 && result_row_bytes() <= 128 ? 64 : result_row_bytes() == 64 ? pixels : 32;
+  }
+  int chunk_bytes() const { return chunk_pixels() * result_row_bytes(); }
+
+  /// The groups of 8 pixels that one block of a cluster finishes.
+  int own_groups() const { return static_cast<int>(ceil_div(pixels / 8, splits)); }
+  /// The shared memory after the stages.
+  int output_bytes() const {
+    return staged ? 2 * slots * chunk_bytes() : splits > 1 ? own_groups() * splits * blocks * 2048 : 0;
+  }
+
+  /// The channel, within its tile, that a row of the sums holds.
+  int channel_of_row(int row) const;
+
+  std::int64_t channel_tiles(const ConvProblem& problem) const {
+    return ceil_div(problem.out_channels(), tile_channels());
+  }
+  std::int64_t channel_steps(const ConvProblem& problem) const {
+    return ceil_div(problem.tile_input_bytes(tile_channels()), row_bytes);
+  }
+  std::int64_t main_steps(const ConvProblem& problem) const {
+    return problem.taps() / stacked_taps * channel_steps(problem);
+  }
+  std::int64_t steps(const ConvProblem& problem) const {
+    return main_steps(problem) +
+           (problem.shortcut ? ceil_div(problem.shortcut->input.channels, step_channels()) : 0);
+  }
+  /// Between the pixels that two stacked taps read.
+  std::int64_t stacked_tap_pixels(const ConvProblem& problem) const {
+    return stacked_taps > 1 ? problem.y.dilation * problem.out_width.value() : 0;
+  }
+  std::int64_t loaded_pixels(const ConvProblem& problem) const {
+    return pixels + (stacked_taps - 1) * stacked_tap_pixels(problem);
+  }
+  std::int64_t stage_bytes(const ConvProblem& problem) const {
+    return pixel_offset() + round_up(loaded_pixels(problem) * row_bytes, 1024);
+  }
+
+  // Tiles never cross from one run of pixels to the next: the batch, or each image where taps are stacked.
+  Dim runs(const ConvProblem& problem) const { return stacked_taps > 1 ? problem.input.count : 1; }
+  Dim run_pixels(const ConvProblem& problem) const {
+    return stacked_taps > 1 ? problem.out_height * problem.out_width : problem.pixels();
+  }
+  Dim run_tiles(const ConvProblem& problem) const { return ceil_div(run_pixels(problem), Dim(pixels)); }
+  Dim tiles(const ConvProblem& problem) const {
+    return runs(problem) * run_tiles(problem) * channel_tiles(problem);
+  }
+};
+
+/// [channel tile][step], each the exact image of its part of a stage.
+Bytes pack_wgmma_weights(const ConvProblem& problem, const WgmmaTiling& tiling);
+
+KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& problem, const WgmmaTiling& tiling,
+                       const Target& target, Storage& storage);
+
+}  // namespace pumice::cuda

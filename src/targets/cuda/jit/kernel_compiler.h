@@ -1,0 +1,30 @@
+// Compiles many kernels at once, through the disk cache.
+#pragma once
+
+#include <map>
+
+#include "targets/cuda/jit/disk_cache.h"
+#include "targets/cuda/runtime/code.h"
+
+namespace pumice::cuda {
+
+class KernelCompiler {
+ public:
+  KernelCompiler(int target, const DiskCache& cache, Progress progress);
+
+  /// Each kernel gets a cubin for each of `gpus`, and the PTX of the first.
+  std::vector<Kernel> compile(const std::vector<std::string>& sources, const std::vector<int>& gpus);
+
+ private:
+  struct Images {
+    Bytes cubin, ptx;
+  };
+  Images find_or_compile(const std::string& source, int sm) const;
+
+  int target_;
+  const DiskCache& cache_;
+  Progress progress_;
+  std::map<std::pair<std::string, int>, Images> compiled_;
+};
+
+}  // namespace pumice::cuda

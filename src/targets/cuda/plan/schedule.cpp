@@ -1,0 +1,69 @@
+#include "targets/cuda/plan/schedule.h"
+
+#include "base/errors.h"
+#include "passes/passes.h"
+#include "plan/precision.h"
+#include "targets/cuda/plan/lowering.h"
+
+namespace pumice::cuda {
+namespace {
+
+const Rule kEpilogueOperands(
+    "gpu-epilogue-operands",
+    "A GPU kernel holds its sums in registers, which leaves room for a few further tensors in its "
+    "epilogue. Work that needs more runs as a kernel of its own.");
+
+constexpr std::size_t kMostEpilogueOperands = 5;
+
+std::optional<Decision> check_gpu_epilogue(const Graph& graph, const Node& fused) {
+  if (fused.as<Loops>() != nullptr) return std::nullopt;
+  if (fused.as<MatMul>() != nullptr && !has_constant_matrix(graph, fused))
+    return kEpilogueOperands.declined("the kernel for a product of two computed tensors has no epilogue");
+  const std::size_t operands = fused.inputs.size() - kFirstEpilogueInput;
+  if (operands > kMostEpilogueOperands)
+    return kEpilogueOperands.declined(fmt::format(
+        "the epilogue would read {} tensors, and has registers for {}", operands, kMostEpilogueOperands));
+  const Expr& epilogue =
+      fused.as<Conv>() != nullptr ? fused.as<Conv>()->epilogue : fused.as<MatMul>()->epilogue;
+  for (const Term& term : epilogue.terms)
+    if (term.op == ScalarOp::Checked)
+      return kEpilogueOperands.declined(
+          "the work that follows checks its indices, which only a kernel of its own does");
+  return std::nullopt;
+}
+
+}  // namespace
+
+void Job::choose(const Candidate& candidate, Storage& storage) {
+  call = candidate.write(storage);
+  layer.kernel = candidate.label;
+  layer.time_ms = candidate.estimated_us / 1000;
+  layer.padded_operations = std::max(candidate.padded_operations, layer.operations);
+  if (layer.sparsity) layer.sparsity->used = candidate.sparse;
+}
+
+Schedule make_schedule(Graph graph, const Target& target, const BuildOptions& options) {
+  expand_composites(graph, has_whole_kernel);
+  conv_transpose_to_conv(graph);
+  fuse_epilogues(graph, check_gpu_epilogue);
+  fuse_pointwise(graph);
+  assign_precision(graph, options, Device::Cuda);
+  remove_dead_code(graph);
+
+  Schedule schedule{.storage = {.symbols = graph.symbols}, .decisions = graph.decisions};
+  auto bind = [&](const std::string& name, ValueId value, std::vector<Binding>& bindings) {
+    const View view =
+        schedule.storage.allocate(name, graph.type(value), Layout::row_major(graph.type(value).rank()));
+    bindings.push_back({view.place.index, view.type});
+    return view;
+  };
+  std::vector<View> inputs, outputs;
+  for (const ValueId input : graph.inputs())
+    inputs.push_back(bind(graph.value(input).name, input, schedule.inputs));
+  for (const Output& output : graph.outputs())
+    outputs.push_back(bind(output.name, output.value, schedule.outputs));
+  Lowering({schedule, target, options}, graph, schedule.steps).lower(inputs, outputs);
+  return schedule;
+}
+
+}  // namespace pumice::cuda

@@ -1,0 +1,191 @@
+// A GPU segment as an engine stores it: kernels, constants, buffers, and the steps that run them. Whatever
+// depends on a run's shapes is a Dim. Enumerations are stored by number: add to their ends.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/type.h"
+
+namespace pumice::cuda {
+
+/// The name of every kernel's entry point.
+constexpr const char* kEntryPoint = "pumice_kernel";
+
+/// An execution's state starts as zeros: a word for the layer whose check failed, then arrival counters.
+constexpr int kStateCounterOffset = 256, kStateCounters = 4096;
+constexpr int kStateBytes = kStateCounterOffset + 4 * kStateCounters;
+/// Kernels read whole vectors, so this much past the end of any buffer or constant must be readable.
+constexpr int kReadSlackBytes = 256;
+constexpr int kBufferAlignment = 256;
+
+struct Place {
+  enum class Space : std::uint8_t { Buffer, Constant, State };
+  Space space = Space::Buffer;
+  int index = 0;
+  Dim offset;  ///< In bytes.
+
+  bool operator==(const Place&) const = default;
+  void fields(auto&& visit) {
+    visit("space", space);
+    visit("index", index);
+    visit("offset", offset);
+  }
+};
+
+/// A tensor as Hopper's copy engine sees it. The innermost axis comes first.
+struct TensorMap {
+  int element_bytes = 2;
+  Shape sizes;
+  Shape pitches;  ///< In bytes, of all axes but the first.
+  /// What one copy moves. For im2col it is {channels, pixels}.
+  Ints box;
+  Ints steps;
+  /// For im2col only: they bound where a filter window may start.
+  Shape lower_corner, upper_corner;
+
+  void fields(auto&& visit) {
+    visit("element_bytes", element_bytes);
+    visit("sizes", sizes);
+    visit("pitches", pitches);
+    visit("box", box);
+    visit("steps", steps);
+    visit("lower_corner", lower_corner);
+    visit("upper_corner", upper_corner);
+  }
+};
+
+/// A member of the one structure that a kernel takes.
+struct Argument {
+  enum class Kind : std::uint8_t { Int32, Int64, Float, Divisor, Pointer, TensorMap, LayerNumber };
+  Kind kind = Kind::Int32;
+  Dim integer;
+  float real = 0;
+  std::optional<Place> place;
+  std::optional<TensorMap> map;
+
+  void fields(auto&& visit) {
+    visit("kind", kind);
+    visit("integer", integer);
+    visit("real", real);
+    visit("place", place);
+    visit("map", map);
+  }
+};
+
+struct Launch {
+  int kernel = 0, layer = 0;
+  Dim blocks;
+  int threads = 0, shared_bytes = 0, cluster = 1;
+  std::vector<Argument> arguments;
+
+  void fields(auto&& visit) {
+    visit("kernel", kernel);
+    visit("layer", layer);
+    visit("blocks", blocks);
+    visit("threads", threads);
+    visit("shared_bytes", shared_bytes);
+    visit("cluster", cluster);
+    visit("arguments", arguments);
+  }
+};
+
+/// Code that only launches is replayed as one CUDA graph. Any other step makes the host wait and decide.
+struct Step {
+  enum class Kind : std::uint8_t {
+    Launch,
+    ReadSymbol,  ///< `symbol` = the Int64 at `number`.
+    SetSymbol,   ///< `symbol` = `value`.
+    If,          ///< `body` if the Bool at `condition` is true, or else `otherwise`.
+    Loop,        ///< `body` for `symbol` = 0, 1, ... while it is below `number` and `condition` is true.
+  };
+  Kind kind = Kind::Launch;
+  Launch launch;
+  int symbol = 0;
+  Dim value;
+  std::optional<Place> number, condition;
+  std::vector<Step> body, otherwise;
+
+  void fields(auto&& visit) {
+    visit("kind", kind);
+    visit("launch", launch);
+    visit("symbol", symbol);
+    visit("value", value);
+    visit("number", number);
+    visit("condition", condition);
+    visit("body", body);
+    visit("otherwise", otherwise);
+  }
+};
+
+struct Cubin {
+  int sm = 0;
+  Bytes image;
+
+  void fields(auto&& visit) {
+    visit("sm", sm);
+    visit("image", image);
+  }
+};
+
+struct Kernel {
+  std::vector<Cubin> cubins;
+  /// For the target, with its closing zero. The driver compiles it for a later GPU.
+  Bytes ptx;
+
+  void fields(auto&& visit) {
+    visit("cubins", cubins);
+    visit("ptx", ptx);
+  }
+};
+
+struct Buffer {
+  std::string name;
+  std::int64_t offset = 0, bytes = 0;
+
+  void fields(auto&& visit) {
+    visit("name", name);
+    visit("offset", offset);
+    visit("bytes", bytes);
+  }
+};
+
+/// An input or an output, which is dense.
+struct Binding {
+  int buffer = 0;
+  Type type;
+
+  void fields(auto&& visit) {
+    visit("buffer", buffer);
+    visit("type", type);
+  }
+};
+
+struct Code {
+  int sm = 0;
+  /// The plan's symbols, then the trip counters of loops.
+  std::vector<Symbol> symbols;
+  std::vector<Kernel> kernels;
+  std::vector<Bytes> constants;
+  std::vector<Buffer> buffers;
+  std::int64_t buffer_bytes = 0;
+  bool guarded = false;
+  std::vector<Binding> inputs, outputs;
+  std::vector<Step> steps;
+
+  Record to_record() const;
+  static Code from_record(const Record& record);
+};
+
+/// Visits the steps in order, and those inside them.
+template <class Steps, class Visit>
+void for_each_step(Steps& steps, const Visit& visit) {
+  for (auto& step : steps) {
+    visit(step);
+    for_each_step(step.body, visit);
+    for_each_step(step.otherwise, visit);
+  }
+}
+
+}  // namespace pumice::cuda

@@ -1,0 +1,26 @@
+// Running a GPU segment.
+#pragma once
+
+#include "runtime/program.h"
+#include "targets/cuda/runtime/launch.h"
+
+namespace pumice::cuda {
+
+/// Code whose kernels and constants are on a GPU.
+class LoadedCode : public Program {
+ public:
+  LoadedCode(const Gpu& gpu, const Segment& segment);
+  std::unique_ptr<Execution> create_execution() const override;
+
+ private:
+  friend class CodeExecution;
+
+  Gpu gpu_;
+  Code code_;
+  std::vector<std::string> layer_names_;
+  std::vector<LoadedKernel> kernels_;
+  DeviceConstants constants_;
+  bool only_launches_ = true, has_checks_ = false;
+};
+
+}  // namespace pumice::cuda
