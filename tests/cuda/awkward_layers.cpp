@@ -1,0 +1,48 @@
+#include "cuda/awkward_layers.h"
+
+namespace pumice::test {
+
+const std::vector<AwkwardLayer>& awkward_layers() {
+  using enum AwkwardLayer::Ending;
+  static const std::vector<AwkwardLayer> kLayers = {
+      {"ragged_1x1", {3, 84, 13, 11}, {52, {{1}}}, Residual},
+      {"padded_3x3", {3, 208, 13, 11}, {272, {{3}}}, Residual},
+      {"strided", {5, 96, 15, 18}, {144, {{3}, {2}}}},
+      {"uneven_dilated", {2, 48, 20, 17}, {80, {{5, 3}, {1}, {2, 3}, {4, 0, 1, 2}}}},
+      {"narrow", {2, 12, 9, 10}, {13, {{3}}}},
+      {"stem", {2, 3, 45, 37}, {64, {{7}, {2}}}},
+      {"grouped", {2, 240, 9, 7}, {168, {{3}}, 6}},
+      {"shortcut", {3, 72, 14, 9}, {136, {{1}}}, Shortcut},
+      {"one_pixel", {1, 2048, 1, 1}, {1000, {{1}}}, FloatOutput},
+      {"planar_output", {2, 64, 7, 9}, {85, {{3}}}, FloatOutput},
+      {"many_tiles", {23, 72, 57, 55}, {136, {{3}}}, Residual},
+      {"depthwise", {2, 68, 11, 13}, {68, {{3}}, 68}, Residual},
+      {"depthwise_strided", {3, 13, 12, 9}, {13, {{5, 3}, {2}, {1, 2}}, 13}},
+  };
+  return kLayers;
+}
+
+Case awkward_case(const AwkwardLayer& layer, Precision precision, bool sparse) {
+  constexpr float kStep = 1.0F / 32;
+  const bool is_int8 = precision == Precision::Int8;
+  auto build = [=](GraphBuilder& g) -> Values {
+    auto stored = [&](ValueId x) { return is_int8 ? g.qdq(x, kStep) : x; };
+    // A model's inputs and outputs are planar floats. Pools stand between them and the layer, so that it
+    // reads and writes what it would inside a network.
+    auto inner = [&](ValueId x) { return g.max_pool(stored(x), {{1, 2}, {1}, {1}, {0, 0, 0, 1}}); };
+    ConvSpec spec = layer.conv;
+    spec.weights = {sparse && layer.input[1] / spec.groups % 4 == 0, is_int8};
+    ValueId y = g.conv(stored(inner(g.input(to_shape(layer.input)))), spec);
+    if (layer.ending == AwkwardLayer::Ending::FloatOutput) return {y};
+    if (layer.ending == AwkwardLayer::Ending::Residual) y = g.add(y, stored(inner(g.input(g.shape(y)))));
+    if (layer.ending == AwkwardLayer::Ending::Shortcut) {
+      const ValueId other = g.input({layer.input[0], 40, 2 * layer.input[2] - 1, 2 * layer.input[3]});
+      y = g.add(y, g.conv(stored(inner(other)), {spec.filters, {{1}, {2}}, 1, spec.weights}));
+    }
+    // The last convolution makes the layer write channels last.
+    return {g.conv(stored(g.relu(y)), {spec.filters, {{1}}, spec.filters, {false, is_int8}})};
+  };
+  return {.name = layer.name, .precisions = {precision}, .build = build, .quantum = is_int8 ? 2 * kStep : 0};
+}
+
+}  // namespace pumice::test

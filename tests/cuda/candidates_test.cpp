@@ -1,0 +1,98 @@
+// The tuner may choose any candidate, so each must be right.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "cuda/awkward_layers.h"
+#include "cuda/emulator.h"
+#include "cuda/gpu_bench.h"
+#include "reference/interpreter.h"
+#include "targets/cuda/plan/choose.h"
+
+namespace pumice::test {
+namespace {
+
+/// The target, the precision and the index of the layer.
+using CandidateTrial = std::tuple<std::string, Precision, std::size_t>;
+
+std::size_t job_of_layer(const cuda::Schedule& schedule) {
+  const auto is_layer = [](const cuda::Job& job) {
+    return job.candidates.size() > 1 && job.layer.name.starts_with("conv1");
+  };
+  const auto found = std::find_if(schedule.jobs.begin(), schedule.jobs.end(), is_layer);
+  return found == schedule.jobs.end() ? schedule.jobs.size() : found - schedule.jobs.begin();
+}
+
+/// The weights are 2:4 where they can be, so that there are both sparse and dense candidates.
+void check_candidates(const TestGpu& gpu, const AwkwardLayer& layer, Precision precision, std::size_t first,
+                      std::size_t step) {
+  const Case tested = awkward_case(layer, precision, true);
+  BuildOptions options = tested.options(precision);
+  options.check_bounds = true;
+  const Graph graph = tested.graph();
+  const Tensors inputs = random_inputs(graph), expected = reference::run(graph, inputs);
+  cuda::Schedule schedule = schedule_for(graph, gpu.target, options);
+  cuda::choose_by_estimate(schedule);
+  const std::size_t index = job_of_layer(schedule);
+  ASSERT_LT(index, schedule.jobs.size());
+  cuda::Job& job = schedule.jobs[index];
+
+  Tensors earlier;
+  for (std::size_t i = first % job.candidates.size(); i < job.candidates.size(); i += step) {
+    job.choose(job.candidates[i], schedule.storage);
+    const Tensors actual = gpu.run(schedule, options, {inputs}).at(0);
+    EXPECT_TRUE(tested.check(graph, precision, actual, expected)) << job.layer.kernel;
+    // Integer sums are exact, so sparse or dense, and however they are tiled, the bits are the same.
+    if (precision == Precision::Int8 && !earlier.empty()) {
+      EXPECT_TRUE(is_equal(actual[0], earlier[0])) << job.layer.kernel;
+    }
+    earlier = actual;
+  }
+}
+
+class EveryCandidate : public testing::TestWithParam<CandidateTrial> {};
+
+TEST_P(EveryCandidate, MatchesTheReference) {
+  const auto& [target, precision, layer] = GetParam();
+  const std::optional<TestGpu> gpu = TestGpu::real(target == "native" ? "" : target);
+  if (!gpu) GTEST_SKIP() << "no GPU that runs " << target;
+  // Other targets differ from the native one in a few lines, so a sample of their candidates will do.
+  const std::size_t step = target == "native" ? 1 : 7;
+  check_candidates(*gpu, awkward_layers()[layer], precision, layer % step, step);
+}
+
+std::string candidate_trial_name(const testing::TestParamInfo<CandidateTrial>& trial) {
+  const auto& [target, precision, layer] = trial.param;
+  return fmt::format("{}_{}_{}", target, name_of(precision), awkward_layers()[layer].name);
+}
+
+const auto kEveryPrecision =
+    testing::Values(Precision::Fp32, Precision::Tf32, Precision::Fp16, Precision::Int8);
+const auto kEveryLayer = testing::Range<std::size_t>(0, awkward_layers().size());
+
+INSTANTIATE_TEST_SUITE_P(Gpu, EveryCandidate,
+                         testing::Combine(testing::Values("native", "sm_87", "sm_75"), kEveryPrecision,
+                                          kEveryLayer),
+                         candidate_trial_name);
+
+class SomeCandidates : public testing::TestWithParam<CandidateTrial> {};
+
+TEST_P(SomeCandidates, MatchTheReference) {
+  if (!can_compile_for_emulator()) GTEST_SKIP() << "the sources are not here";
+  const auto& [target, precision, index] = GetParam();
+  AwkwardLayer layer = awkward_layers()[index];
+  // The emulator makes a few million products a second.
+  layer.input[0] = 1, layer.input[2] = std::min<std::int64_t>(layer.input[2], 9),
+  layer.input[3] = std::min<std::int64_t>(layer.input[3], 7);
+  if (layer.conv.groups == 1) layer.conv.filters = std::min<std::int64_t>(layer.conv.filters, 85);
+  check_candidates(TestGpu::emulated(), layer, precision, 5 * index + 3 * static_cast<int>(precision), 37);
+}
+
+INSTANTIATE_TEST_SUITE_P(OnHost, SomeCandidates,
+                         testing::Combine(testing::Values("emulated"),
+                                          testing::Values(Precision::Fp16, Precision::Int8), kEveryLayer),
+                         candidate_trial_name);
+
+}  // namespace
+}  // namespace pumice::test

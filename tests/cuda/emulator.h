@@ -1,0 +1,22 @@
+// Runs the generic and mma.sync kernels on the host, behind the real GPU runtime. Each thread of a block is a
+// coroutine, so barriers, warp-wide products and asynchronous copies keep their meaning, and a misaligned
+// access traps.
+#pragma once
+
+#include "host/machine.h"
+#include "targets/cuda/runtime/code.h"
+#include "targets/cuda/runtime/gpu.h"
+
+namespace pumice::test {
+
+constexpr int kEmulatedSm = 86;
+
+const cuda::Gpu& emulated_gpu();
+
+/// Whether the host's compiler and the stand-in headers are here.
+bool can_compile_for_emulator();
+std::vector<cuda::Kernel> compile_for_emulator(const std::vector<std::string>& sources);
+
+void run_emulated_grid(EmulatedKernel kernel, const cuda::LaunchConfig& config, const void* arguments);
+
+}  // namespace pumice::test

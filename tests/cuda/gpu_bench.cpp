@@ -1,0 +1,56 @@
+#include "cuda/gpu_bench.h"
+
+#include "cuda/emulator.h"
+#include "passes/passes.h"
+#include "targets/cuda/jit/kernel_compiler.h"
+#include "targets/cuda/runtime/execution.h"
+
+namespace pumice::test {
+
+cuda::Schedule schedule_for(Graph graph, const cuda::Target& target, const BuildOptions& options) {
+  simplify(graph);
+  return cuda::make_schedule(std::move(graph), target, options);
+}
+
+TestGpu TestGpu::emulated() {
+  // With few multiprocessors, small tensors get the kernels that large ones do on a real card.
+  cuda::Target target = cuda::named_target("sm_" + std::to_string(kEmulatedSm));
+  target.multiprocessors = 4;
+  return {emulated_gpu(), target, compile_for_emulator};
+}
+
+std::optional<TestGpu> TestGpu::real(const std::string& name) {
+  if (!cuda::status().at(0).available) return std::nullopt;
+  const cuda::Gpu gpu = cuda::Gpu::open(0);
+  const cuda::Target target =
+      name.empty() ? cuda::target_of(gpu) : cuda::as_run_on(cuda::named_target(name), gpu);
+  if (!cuda::runs_on(target.sm, gpu.sm())) return std::nullopt;
+  static const cuda::DiskCache kCache{BuildOptions()};
+  const auto compiler = std::make_shared<cuda::KernelCompiler>(target.sm, kCache, Progress());
+  return TestGpu{gpu, target, [=](const std::vector<std::string>& sources) {
+                   return compiler->compile(sources, {gpu.sm()});
+                 }};
+}
+
+std::vector<std::vector<Tensor>> TestGpu::run(cuda::Schedule schedule, const BuildOptions& options,
+                                              const std::vector<std::vector<Tensor>>& input_sets) const {
+  const std::vector<cuda::Binding> bindings = schedule.inputs;
+  Ints symbols;
+  for (const Symbol& symbol : schedule.storage.symbols) symbols.push_back(symbol.max);
+  const cuda::LoadedCode code(gpu, cuda::assemble(std::move(schedule), target, options, compile));
+  const std::unique_ptr<Execution> execution = code.create_execution();
+
+  std::vector<std::vector<Tensor>> outputs;
+  for (const std::vector<Tensor>& inputs : input_sets) {
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      for (int axis = 0; axis < inputs[i].rank(); ++axis)
+        if (const auto symbol = bindings[i].type.shape[axis].as_symbol())
+          symbols[*symbol] = inputs[i].shape()[axis];
+    execution->set_inputs(inputs, symbols);
+    execution->run();
+    outputs.push_back(execution->outputs());
+  }
+  return outputs;
+}
+
+}  // namespace pumice::test
