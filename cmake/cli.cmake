@@ -15,6 +15,14 @@ target_include_directories(pumice_tools PRIVATE ${PROJECT_BINARY_DIR}/generated/
 add_executable(pumice src/cli/pumice/main.cpp)
 target_link_libraries(pumice PRIVATE pumice_tools CLI11::CLI11)
 
+add_executable(pumice-trtexec)
+pumice_sources(pumice-trtexec src/cli/trtexec)
+target_link_libraries(pumice-trtexec PRIVATE pumice_tools)
+
+# Nothing in these is hot, and they compile in half the time.
+foreach(target pumice_tools pumice-trtexec)
+  target_compile_options(${target} PRIVATE -Og)
+endforeach()
 # Optimising these takes longer than the rest of the programs together, and gains nothing.
 set_source_files_properties(src/cli/pumice/main.cpp src/report/json.cpp
                             PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
@@ -26,4 +34,4 @@ add_executable(example-build-and-run examples/build_and_run.cpp)
 target_link_libraries(example-build-and-run PRIVATE pumice_compiler)
 
 # All that a user needs: everything but the tests.
-add_custom_target(programs DEPENDS pumice example-build-and-run)
+add_custom_target(programs DEPENDS pumice pumice-trtexec example-build-and-run)

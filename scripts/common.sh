@@ -10,7 +10,7 @@ fail() {
 
 build_packages=(
   g++ cmake ninja-build protobuf-compiler libprotobuf-dev libonnx-dev flatbuffers-compiler libflatbuffers-dev
-  libxxhash-dev libdnnl-dev ocl-icd-opencl-dev libfmt-dev libcli11-dev nlohmann-json3-dev libstb-dev
+  libxxhash-dev libdnnl-dev libfmt-dev libcli11-dev nlohmann-json3-dev libstb-dev
   libgtest-dev
 )
 

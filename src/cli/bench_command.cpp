@@ -8,7 +8,7 @@ namespace pumice::cli {
 void BenchCommand::run() const {
   Model model(build);
   if (!json.empty() && json != "-") check_writable(json);
-  const NamedTensors given = read_inputs(inputs, model.inputs());
+  const NamedTensors given = read_inputs(inputs, build.image, model.inputs());
   model.specialise(given);
 
   const Engine engine = model.ready();

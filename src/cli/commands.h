@@ -6,12 +6,6 @@
 
 namespace pumice::cli {
 
-struct InputFlags {
-  /// NAME=FILE. Several for one input make a batch.
-  std::vector<std::string> files;
-  ImageFlags image;
-};
-
 struct BuildCommand {
   BuildFlags build;
   std::string output;
@@ -21,7 +15,7 @@ struct BuildCommand {
 
 struct RunCommand {
   BuildFlags build;
-  InputFlags inputs;
+  std::vector<std::string> inputs;
   std::string output_dir, labels;
   int top = 5;
 
@@ -30,7 +24,7 @@ struct RunCommand {
 
 struct BenchCommand {
   BuildFlags build;
-  InputFlags inputs;
+  std::vector<std::string> inputs;
   report::BenchmarkOptions timing;
   std::string json;
 
@@ -39,11 +33,19 @@ struct BenchCommand {
 
 struct ExplainCommand {
   BuildFlags build;
-  InputFlags inputs;
+  std::vector<std::string> inputs;
   /// What it is compared with.
   std::optional<BuildFlags> other;
   std::string json, html, layer;
   bool no_run = false;
+
+  void run() const;
+};
+
+struct CalibrateCommand {
+  BuildFlags build;
+  std::string output, method;
+  double percentile = 0;
 
   void run() const;
 };

@@ -22,7 +22,7 @@ bool can_run_here(const Engine& engine) {
 
 report::Explanation explain_model(const BuildFlags& flags, const ExplainCommand& command) {
   Model model(flags);
-  const NamedTensors given = read_inputs(command.inputs, model.inputs());
+  const NamedTensors given = read_inputs(command.inputs, flags.image, model.inputs());
   model.specialise(given);
   BuildOptions& options = model.options();
   const bool is_for_gpu = options.device == Device::Cuda;

@@ -102,7 +102,47 @@ void apply_device_flags(const BuildFlags& flags, BuildOptions& options) {
   }
 }
 
+Precision parse_precision(std::string_view flag, const std::string& text) {
+  return parse_choice<Precision>(flag, text,
+                                 {{"fp32", Precision::Fp32},
+                                  {"tf32", Precision::Tf32},
+                                  {"fp16", Precision::Fp16},
+                                  {"int8", Precision::Int8}});
+}
+
+void apply_precision_flags(const BuildFlags& flags, BuildOptions& options) {
+  if (!flags.precision.empty()) options.precision = parse_precision("--precision", flags.precision);
+  if (!flags.layer_precisions.empty()) options.layer_precisions.clear();
+  for (const std::string& text : flags.layer_precisions) {
+    const std::size_t equals = text.rfind('=');
+    if (equals == std::string::npos)
+      bad_input("usage", "--layer-precision cannot be " + in_quotes(text),
+                "write it like --layer-precision '/head/*=fp32'");
+    options.layer_precisions.push_back(
+        {text.substr(0, equals), parse_precision("--layer-precision", text.substr(equals + 1))});
+  }
+  if (flags.calib.empty()) return;
+  if (!uses_precision(options, Precision::Int8))
+    bad_input("usage", "--calib is given, but nothing is to run in INT8", "add --precision int8");
+  options.calib = read_calibration_cache(flags.calib);
+}
+
 }  // namespace
+
+bool uses_precision(const BuildOptions& options, Precision precision) {
+  return options.precision == precision ||
+         std::any_of(options.layer_precisions.begin(), options.layer_precisions.end(),
+                     [&](const LayerPrecision& pinned) { return pinned.precision == precision; });
+}
+
+CalibrationMethod parse_calibration_method(const std::string& text) {
+  if (text.empty()) return CalibrationOptions().method;
+  return parse_choice<CalibrationMethod>("--method", text,
+                                         {{"entropy", CalibrationMethod::Entropy},
+                                          {"minmax", CalibrationMethod::MinMax},
+                                          {"percentile", CalibrationMethod::Percentile},
+                                          {"mse", CalibrationMethod::Mse}});
+}
 
 Assignment parse_assignment(std::string_view flag, const std::string& text,
                             const std::vector<io::InputSlot>& inputs) {
@@ -147,13 +187,7 @@ InputShapes parse_shapes(std::string_view flag, const std::vector<std::string>& 
 void apply_build_flags(const BuildFlags& flags, const std::vector<io::InputSlot>& inputs,
                        BuildOptions& options) {
   apply_device_flags(flags, options);
-  if (!flags.precision.empty()) {
-    options.precision = parse_choice<Precision>("--precision", flags.precision,
-                                                {{"fp32", Precision::Fp32},
-                                                 {"tf32", Precision::Tf32},
-                                                 {"fp16", Precision::Fp16},
-                                                 {"int8", Precision::Int8}});
-  }
+  apply_precision_flags(flags, options);
   if (!flags.sparsity.empty()) {
     options.sparsity = parse_choice<Sparsity>("--sparsity", flags.sparsity,
                                               {{"auto", Sparsity::Auto},

@@ -6,9 +6,16 @@
 #include <vector>
 
 #include "io/preprocess.h"
-#include "pumice/engine.h"
+#include "pumice/calibrate.h"
 
 namespace pumice::cli {
+
+/// For the images of --input and --data.
+struct ImageFlags {
+  std::string preset, fit, interpolation, layout, scale, mean, deviation;
+  double crop_fraction = 0;
+  bool bgr = false;
+};
 
 /// For every command that compiles.
 struct BuildFlags {
@@ -17,21 +24,22 @@ struct BuildFlags {
   std::vector<std::string> shapes, min_shapes, max_shapes, values;
   int threads = 0, gpu = 0, candidates = BuildOptions().candidates;
   bool no_tune = false, strip = false, check_bounds = false;
-  std::string cache_dir;
-};
-
-/// For every command that reads images.
-struct ImageFlags {
-  std::string preset, fit, interpolation, layout, scale, mean, deviation;
-  double crop_fraction = 0;
-  bool bgr = false;
+  std::string cache_dir, calib;
+  std::vector<std::string> layer_precisions, data;
+  ImageFlags image;
 };
 
 /// Changes `options` by the flags that were given. Shapes and values are checked against `inputs`.
 void apply_build_flags(const BuildFlags& flags, const std::vector<io::InputSlot>& inputs,
                        BuildOptions& options);
 
+/// For the whole build or for some layer.
+bool uses_precision(const BuildOptions& options, Precision precision);
+
 io::Preprocessing preprocessing_from(const ImageFlags& flags);
+
+/// Empty is the default.
+CalibrationMethod parse_calibration_method(const std::string& text);
 
 struct Assignment {
   const io::InputSlot* input = nullptr;

@@ -10,10 +10,11 @@
 
 namespace pumice::cli {
 
-NamedTensors read_inputs(const InputFlags& flags, const std::vector<io::InputSlot>& inputs) {
-  const io::Preprocessing preprocessing = preprocessing_from(flags.image);
+NamedTensors read_inputs(const std::vector<std::string>& files, const ImageFlags& image,
+                         const std::vector<io::InputSlot>& inputs) {
+  const io::Preprocessing preprocessing = preprocessing_from(image);
   std::map<std::string, std::vector<Tensor>> samples;
-  for (const std::string& text : flags.files) {
+  for (const std::string& text : files) {
     const Assignment file = parse_assignment("--input", text, inputs);
     std::vector<Tensor>& batch = samples[file.input->name];
     batch.push_back(io::read_input_file(file.value, *file.input, preprocessing));

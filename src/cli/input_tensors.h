@@ -6,7 +6,9 @@
 
 namespace pumice::cli {
 
-NamedTensors read_inputs(const InputFlags& flags, const std::vector<io::InputSlot>& inputs);
+/// Each of `files` is NAME=FILE. Several for one input make a batch.
+NamedTensors read_inputs(const std::vector<std::string>& files, const ImageFlags& image,
+                         const std::vector<io::InputSlot>& inputs);
 
 /// In the engine's order, with seeded values for those that were not given.
 std::vector<Tensor> complete_inputs(const Engine& engine, NamedTensors given, const InputShapes& shapes);

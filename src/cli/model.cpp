@@ -1,11 +1,16 @@
 #include "cli/model.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "api/building.h"
 #include "base/errors.h"
+#include "base/files.h"
 #include "base/text.h"
+#include "cli/samples.h"
 #include "cli/terminal.h"
+#include "compress/calibration.h"
 #include "runtime/inputs.h"
 
 namespace pumice::cli {
@@ -41,9 +46,16 @@ bool plan_takes_shapes(const Plan& plan, const InputShapes& shapes) {
   });
 }
 
+bool are_same_file(const std::string& a, const std::string& b) {
+  struct stat first {};
+  struct stat second {};
+  return ::stat(a.c_str(), &first) == 0 && ::stat(b.c_str(), &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
 }  // namespace
 
-Model::Model(const BuildFlags& flags) : run_{.threads = flags.threads, .gpu = flags.gpu} {
+Model::Model(const BuildFlags& flags) : flags_(flags), run_{.threads = flags.threads, .gpu = flags.gpu} {
   if (is_engine_file(flags.model)) {
     open_engine(flags);
   } else {
@@ -84,12 +96,12 @@ void Model::specialise(const NamedTensors& tensors) {
     if (!tensors.contains(slot.name)) continue;
     const Tensor& tensor = tensors.at(slot.name);
     check_input_type(slot.name, slot.type, tensor.type());
-    // A model that declares no shape at all looks like one that declares a scalar.
-    if (!slot.shape.empty() && !fits_slot(slot, tensor.shape()))
+    if (slot.has_rank && !fits_slot(slot, tensor.shape()))
       wrong_input_shape(slot.name, io::slot_shape_text(slot), tensor.shape());
     if (slot.decides_shapes) options_.values.try_emplace(slot.name, tensor);
     const bool has_range = options_.min_shapes.contains(slot.name) || options_.max_shapes.contains(slot.name);
-    if (slot.shape != tensor.shape() && !has_range && !options_.values.contains(slot.name))
+    if ((!slot.has_rank || slot.shape != tensor.shape()) && !has_range &&
+        !options_.values.contains(slot.name))
       options_.shapes.try_emplace(slot.name, tensor.shape());
   }
 }
@@ -105,7 +117,7 @@ bool Model::keeps_engine() const {
     if (wanted.target == engine_->plan->segments.front().target) wanted.target = built.target;
     if (plan_takes_shapes(*engine_->plan, wanted.shapes)) wanted.shapes = built.shapes;
   }
-  if (same_stored_options(wanted, built)) return true;
+  if (flags_.data.empty() && same_stored_options(wanted, built)) return true;
   if (engine_->has_model()) {
     print_notice(
         fmt::format("the flags differ from those that {} was built with, so it is being rebuilt in memory",
@@ -114,7 +126,29 @@ bool Model::keeps_engine() const {
   return false;
 }
 
-Engine Model::build() { return build_engine(onnx(), options_, run_); }
+void Model::check_output(const std::string& path) const {
+  if (path != "-") check_writable(path);
+  if (!is_engine() && are_same_file(flags_.model, path))
+    bad_input("usage", "the output would replace its own model, " + in_quotes(path), "give it another path");
+}
+
+Samples Model::samples() const { return open_samples(flags_, inputs_, options_.values); }
+
+void Model::learn_from_data() {
+  if (uses_precision(options_, Precision::Int8) && flags_.calib.empty()) {
+    options_.calib = calibrate(source_of(onnx()), samples(), {}, options_).scales;
+  } else if (uses_precision(options_, Precision::Fp16) || options_.precision == Precision::Int8) {
+    options_.ranges = measure_ranges(source_of(onnx()), samples(), options_);
+  } else {
+    bad_input("usage", fmt::format("--data is given, but {} needs no data", name_of(options_.precision)),
+              "add --precision fp16 or --precision int8");
+  }
+}
+
+Engine Model::build() {
+  if (!flags_.data.empty()) learn_from_data();
+  return build_engine(onnx(), options_, run_);
+}
 
 Engine Model::current() { return keeps_engine() ? current_engine(*engine_, options_, run_) : build(); }
 

@@ -22,6 +22,11 @@ class Model {
   /// Has an ONNX model built for these tensors, where no flag says otherwise. They must suit its inputs.
   void specialise(const NamedTensors& tensors);
 
+  /// Before long work: that `path` can be written, and is not the ONNX file itself.
+  void check_output(const std::string& path) const;
+  /// Those that --data names.
+  Samples samples() const;
+
   /// Compiles it, even if it is an engine already.
   Engine build();
   /// An engine stays as it is, unless the flags ask for another. Its device need not be present.
@@ -32,7 +37,9 @@ class Model {
  private:
   void open_engine(const BuildFlags& flags);
   bool keeps_engine() const;
+  void learn_from_data();
 
+  BuildFlags flags_;
   std::optional<onnx::ModelFile> onnx_;
   std::optional<EngineFile> engine_;
   std::vector<io::InputSlot> inputs_;

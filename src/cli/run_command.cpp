@@ -76,7 +76,7 @@ std::string outputs_text(const Engine& engine, const std::vector<Tensor>& output
 
 void RunCommand::run() const {
   Model model(build);
-  const NamedTensors given = read_inputs(inputs, model.inputs());
+  const NamedTensors given = read_inputs(inputs, build.image, model.inputs());
   require_every_input(model, given);
   model.specialise(given);
   std::vector<std::string> classes;
@@ -87,7 +87,7 @@ void RunCommand::run() const {
       engine.create_context().run(order_inputs(engine.state().plan(), engine.build_options().values, given));
   const std::string text = labels.empty() || outputs.empty()
                                ? outputs_text(engine, outputs, output_dir)
-                               : report::top_classes_text(outputs.front(), classes, top, inputs.files);
+                               : report::top_classes_text(outputs.front(), classes, top, inputs);
   if (!output_dir.empty()) write_outputs(output_dir, outputs);
   print_result(text);
 }

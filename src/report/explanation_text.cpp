@@ -6,7 +6,6 @@
 #include "report/explanation.h"
 #include "report/summary.h"
 #include "report/table.h"
-#include "runtime/program.h"
 
 namespace pumice::report {
 namespace {
@@ -186,7 +185,6 @@ std::string layer_story(const Explanation& explanation, const std::string& name)
 }
 
 std::string rules_markdown() {
-  cpu::status();  // Loads the CPU's module, which has rules of its own.
   std::string text =
       "# Rules\n\nEach decision in `pumice explain` names the rule that was applied or declined. The ids are "
       "stable.\n"

@@ -1,4 +1,6 @@
 // Every JSON report. Their keys are a contract: add to them, and never rename one.
+#include "report/json.h"
+
 #include <nlohmann/json.hpp>
 
 #include "page.h"
@@ -108,6 +110,10 @@ Json explanation_tree(const Explanation& explanation) {
 }
 
 }  // namespace
+
+std::string json_string(const std::string& text) {
+  return Json(text).dump(-1, ' ', true, Json::error_handler_t::replace);
+}
 
 std::string explanation_json(const Explanation& explanation) {
   return json_text(explanation_tree(explanation));

@@ -22,8 +22,9 @@ class FlagGroup {
     return command_.add_option(flag, value, help)->type_name(form)->group(heading_);
   }
   /// It takes one value each time, so that it never swallows MODEL.
-  void repeated(const char* flag, const char* form, std::vector<std::string>& values, const char* help) {
-    value(flag, form, values, help)->allow_extra_args(false);
+  CLI::Option* repeated(const char* flag, const char* form, std::vector<std::string>& values,
+                        const char* help) {
+    return value(flag, form, values, help)->allow_extra_args(false);
   }
   template <class Number>
   void number(const char* flag, const char* form, Number& number, double min, double max, const char* help) {
@@ -50,6 +51,11 @@ void add_build_flags(CLI::App& command, BuildFlags& flags) {
   build.value("--target", "sm_NN", flags.target,
               "The GPU to build for, sm_75 or later (default: this machine's)");
   build.value("--precision", "TYPE", flags.precision, "fp32 (default), tf32, fp16 or int8");
+  build.repeated("--layer-precision", "PATTERN=TYPE", flags.layer_precisions,
+                 "Another precision for the nodes that match; * is any text");
+  build.value("--calib", "FILE", flags.calib, "A calibration cache, for int8");
+  build.repeated("--data", "[NAME=]PATH", flags.data,
+                 "Samples whose ranges make fp16 safe, or calibrate int8");
   build.value("--sparsity", "MODE", flags.sparsity,
               "2:4 kernels: auto (default: where faster), off, always, or force (prune first)");
   build.repeated("--shape", "NAME=1x3x224x224", flags.shapes, "The shape to tune an input for");
@@ -96,19 +102,20 @@ void add_build(CLI::App& app, BuildCommand& build) {
   own.value("-o,--output", "ENGINE", build.output, "Where to write the engine")->required();
   own.flag("--strip", build.build.strip, "Leave the model out; the engine then cannot be rebuilt elsewhere");
   add_build_flags(command, build.build);
+  add_image_flags(command, build.build.image);
 }
 
 void add_run(CLI::App& app, RunCommand& run) {
   CLI::App& command = add_model_command(app, "run", "Run a model once", run);
   FlagGroup own(command, "Options");
-  own.repeated("-i,--input", "[NAME=]FILE", run.inputs.files,
+  own.repeated("-i,--input", "[NAME=]FILE", run.inputs,
                "A .npy, .pb, raw, JPEG or PNG file; several for one input make a batch");
   own.value("-o,--output-dir", "DIR", run.output_dir, "Write output_0.npy, output_1.npy, ... there");
   own.value("--labels", "FILE", run.labels, "Print the best classes; the file has a label on each line");
   own.number("--top", "N", run.top, 1, 1e6, "How many classes to print (default: 5)");
   own.number("--gpu", "N", run.build.gpu, 0, 1023, "Which GPU runs it (default: 0)");
   add_build_flags(command, run.build);
-  add_image_flags(command, run.inputs.image);
+  add_image_flags(command, run.build.image);
 }
 
 void add_bench(CLI::App& app, BenchCommand& bench) {
@@ -116,7 +123,7 @@ void add_bench(CLI::App& app, BenchCommand& bench) {
   FlagGroup own(command, "Options");
   own.value("--json", "FILE", bench.json, "Write the results there; - is standard output");
   own.flag("--layers", bench.timing.layers, "Also time each layer");
-  own.repeated("-i,--input", "[NAME=]FILE", bench.inputs.files, "As for run (default: seeded random values)");
+  own.repeated("-i,--input", "[NAME=]FILE", bench.inputs, "As for run (default: seeded random values)");
   own.number("--iterations", "N", bench.timing.iterations, 1, 1e7,
              "Runs to time (default: as many as --duration allows)");
   own.number("--duration", "SECONDS", bench.timing.duration_s, 0, 1e5, "How long to time for (default: 1)");
@@ -124,7 +131,29 @@ void add_bench(CLI::App& app, BenchCommand& bench) {
              "How long to run before timing (default: 200)");
   own.number("--gpu", "N", bench.build.gpu, 0, 1023, "Which GPU runs it (default: 0)");
   add_build_flags(command, bench.build);
-  add_image_flags(command, bench.inputs.image);
+  add_image_flags(command, bench.build.image);
+}
+
+void add_calibrate(CLI::App& app, CalibrateCommand& calibrate) {
+  CLI::App& command =
+      add_model_command(app, "calibrate", "Measure INT8 scales, and write a calibration cache", calibrate);
+  BuildFlags& flags = calibrate.build;
+  FlagGroup own(command, "Options");
+  own.repeated("--data", "[NAME=]PATH", flags.data,
+               "A folder of images or tensors, or one .npy of samples stacked on its first axis")
+      ->required();
+  own.value("-o,--output", "CACHE", calibrate.output, "Where to write it, in TensorRT's format")->required();
+  own.value("--method", "METHOD", calibrate.method, "entropy (default), minmax, percentile or mse");
+  own.number("--percentile", "P", calibrate.percentile, 1, 100,
+             "The share of values that are not clipped (default: 99.99)");
+  own.value("--device", "DEVICE", flags.device, "What runs the samples: auto (default), cuda or cpu");
+  own.repeated("--shape", "NAME=SHAPE", flags.shapes,
+               "The shape to run an input at, where the model leaves it open");
+  own.repeated("--value", "NAME=1,2|FILE", flags.values,
+               "Fix an input that decides a shape, an axis or a count");
+  own.number("--threads", "N", flags.threads, 0, 4096, "CPU threads (default: one for each core)");
+  own.value("--cache-dir", "DIR", flags.cache_dir, "For compiled kernels (default: ~/.cache/pumice)");
+  add_image_flags(command, flags.image);
 }
 
 /// An ONNX file is built as MODEL is, and an engine stays as it is. `changes` then amends either.
@@ -154,11 +183,10 @@ void add_explain(CLI::App& app, ExplainCommand& explain) {
       ->excludes(layer);
   own.flag("--no-run", explain.no_run,
            "Measure nothing: use the cost model, or the times that an engine holds");
-  own.repeated("-i,--input", "[NAME=]FILE", explain.inputs.files,
-               "To measure on (default: seeded random values)");
+  own.repeated("-i,--input", "[NAME=]FILE", explain.inputs, "To measure on (default: seeded random values)");
   own.number("--gpu", "N", explain.build.gpu, 0, 1023, "Which GPU runs it (default: 0)");
   add_build_flags(command, explain.build);
-  add_image_flags(command, explain.inputs.image);
+  add_image_flags(command, explain.build.image);
   command.callback([&explain, other] {
     if (!other->first.empty() || !other->second.empty())
       explain.other = flags_of_other(explain.build, other->first, other->second);
@@ -191,6 +219,8 @@ void run_command_line(int argc, char** argv) {
   add_bench(app, bench);
   ExplainCommand explain;
   add_explain(app, explain);
+  CalibrateCommand calibrate;
+  add_calibrate(app, calibrate);
   app.add_subcommand("rules", "List the rules that explain names")->callback([] {
     print_result(report::rules_markdown());
   });

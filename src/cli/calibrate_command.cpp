@@ -1,0 +1,31 @@
+#include "base/errors.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/model.h"
+#include "cli/terminal.h"
+#include "compress/calibration.h"
+#include "report/table.h"
+
+namespace pumice::cli {
+
+void CalibrateCommand::run() const {
+  CalibrationOptions options{.method = parse_calibration_method(method)};
+  if (percentile != 0) {
+    if (!method.empty() && options.method != CalibrationMethod::Percentile)
+      bad_input("usage", "--percentile does not go with --method " + printable(method),
+                "leave one of them out");
+    options = {CalibrationMethod::Percentile, percentile};
+  }
+  Model model(build);
+  model.check_output(output);
+  const Samples samples = model.samples();
+  const Calibration calibration = calibrate(source_of(model.onnx()), samples, options, model.options());
+  write_report(output, calibration_cache_text(calibration));
+  if (output == "-") return;
+  print_result(fmt::format("wrote {} to {}, by the {} method on {}\n",
+                           report::counted(calibration.scales.size(), "scale"), in_quotes(output),
+                           name_of(options.method), report::counted(samples.count, "sample")));
+}
+
+}  // namespace pumice::cli

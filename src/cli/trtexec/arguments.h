@@ -1,0 +1,34 @@
+// trtexec's command line: only --flag and --flag=value, and a switch ignores its value.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace pumice::trtexec {
+
+class Arguments {
+ public:
+  /// An unknown flag is an error. One that means nothing here gets a notice.
+  explicit Arguments(std::span<const std::string> words);
+
+  bool has(const std::string& flag) const { return values_.contains(flag); }
+  /// Empty if the flag was not given.
+  std::string text(const std::string& flag) const;
+  double number(const std::string& flag, double otherwise, double min = 0) const;
+  std::vector<double> numbers(const std::string& flag, std::vector<double> otherwise) const;
+  /// Of "name:value,'name:0':value", in order.
+  std::vector<std::pair<std::string, std::string>> pairs(const std::string& flag) const;
+  /// The value that pairs() give to each of `names`. A name may hold one "*", and an exact one comes first.
+  std::map<std::string, std::string> for_names(const std::string& flag,
+                                               const std::vector<std::string>& names) const;
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
+std::string usage_text();
+
+}  // namespace pumice::trtexec

@@ -1,0 +1,259 @@
+// pumice-trtexec: takes trtexec's command lines. See docs/trtexec.md.
+#include <algorithm>
+#include <array>
+#include <cstdio>
+
+#include "base/errors.h"
+#include "base/files.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
+#include "cli/input_tensors.h"
+#include "cli/terminal.h"
+#include "cli/trtexec/log.h"
+#include "cli/trtexec/reports.h"
+#include "compress/calibration.h"
+#include "io/input_file.h"
+#include "pumice/devices.h"
+#include "pumice/version.h"
+#include "runtime/engine_state.h"
+
+namespace pumice::trtexec {
+namespace {
+
+void check_arguments(const Arguments& arguments) {
+  if (arguments.has("onnx") == arguments.has("loadEngine"))
+    bad_input("usage", "exactly one model is needed", "give --onnx=FILE or --loadEngine=FILE");
+  if (arguments.has("minShapes") != arguments.has("maxShapes") ||
+      (arguments.has("minShapes") && !arguments.has("optShapes")))
+    bad_input("usage", "a range of shapes is given only in part",
+              "give all of --minShapes, --optShapes and --maxShapes");
+  if (arguments.has("useDLACore")) {
+    if (!arguments.has("allowGPUFallback"))
+      unsupported("device-dla", "this version of Pumice does not compile for a DLA",
+                  "add --allowGPUFallback, or leave --useDLACore out");
+    warn("This version of Pumice does not compile for a DLA, so every layer falls back.");
+  }
+  for (const char* flag : {"saveEngine", "exportOutput", "exportTimes", "exportProfile", "exportLayerInfo"}) {
+    if (arguments.has(flag)) check_writable(arguments.text(flag));
+  }
+}
+
+/// The GPU that was asked for, or else the CPU.
+DeviceInfo choose_device(const Arguments& arguments) {
+  const std::vector<DeviceInfo> devices = list_devices();
+  const std::string wanted = fmt::format("cuda:{:g}", arguments.number("device", 0));
+  for (const DeviceInfo& device : devices) {
+    if (device.name == wanted && device.available) return device;
+  }
+  if (wanted != "cuda:0") bad_input("no-gpu", "there is no GPU " + wanted, "`pumice devices` lists them");
+  warn(fmt::format("There is no GPU ({}), so this runs on the CPU.", devices.at(1).description));
+  return devices.front();
+}
+
+std::string precision_flag(const Arguments& arguments, Device device) {
+  if (arguments.has("int8") || arguments.has("best")) return "int8";
+  if (arguments.has("fp16") || arguments.has("useDLACore")) return "fp16";
+  return device == Device::Cuda && !arguments.has("noTF32") ? "tf32" : "fp32";
+}
+
+std::string sparsity_flag(const Arguments& arguments) {
+  const std::string mode = arguments.text("sparsity");
+  if (!arguments.has("sparsity") || mode == "disable") return "off";
+  if (mode == "enable") return "auto";
+  if (mode == "force") return mode;
+  bad_input("usage", "--sparsity cannot be " + in_quotes(mode), "use disable, enable or force");
+}
+
+std::vector<std::string> layer_precision_flags(const Arguments& arguments) {
+  std::vector<std::string> flags;
+  const std::string constraints = arguments.text("precisionConstraints");
+  if (constraints != "prefer" && constraints != "obey") {
+    if (arguments.has("layerPrecisions"))
+      warn("--layerPrecisions has no effect without --precisionConstraints=prefer or obey.");
+    return flags;
+  }
+  for (const auto& [pattern, type] : arguments.pairs("layerPrecisions")) {
+    if (type == "int32") continue;  // Integer layers keep their types anyway.
+    // Where several match, Pumice takes the last, and trtexec the exact name.
+    const bool is_wildcard = pattern.find('*') != std::string::npos;
+    flags.insert(is_wildcard ? flags.begin() : flags.end(), pattern + '=' + (type == "bf16" ? "fp32" : type));
+  }
+  return flags;
+}
+
+cli::BuildFlags build_flags(const Arguments& arguments, Device device) {
+  cli::BuildFlags flags{.model = arguments.text(arguments.has("onnx") ? "onnx" : "loadEngine")};
+  flags.gpu = static_cast<int>(arguments.number("device", 0));
+  if (device == Device::Cpu || arguments.has("onnx")) flags.device = name_of(device);
+  if (!arguments.has("onnx")) return flags;
+  flags.precision = precision_flag(arguments, device);
+  flags.sparsity = sparsity_flag(arguments);
+  flags.layer_precisions = layer_precision_flags(arguments);
+  if (flags.precision == "int8") flags.calib = arguments.text("calib");
+  const double level = std::min(arguments.number("builderOptimizationLevel", 3), 5.0);
+  flags.no_tune = level == 0;
+  flags.candidates = std::max(1, (flags.candidates << static_cast<int>(level)) / 8);
+  return flags;
+}
+
+std::vector<std::string> input_names(const cli::Model& model) {
+  std::vector<std::string> names;
+  for (const io::InputSlot& input : model.inputs()) names.push_back(input.name);
+  return names;
+}
+
+InputShapes shapes_of(const Arguments& arguments, const std::string& flag, const cli::Model& model) {
+  InputShapes shapes;
+  for (const auto& [name, text] : arguments.for_names(flag, input_names(model)))
+    shapes[name] = text.empty() ? Ints() : cli::parse_shape("--" + flag, text);
+  return shapes;
+}
+
+void set_build_shapes(cli::Model& model, const Arguments& arguments) {
+  BuildOptions& options = model.options();
+  options.shapes = shapes_of(arguments, "optShapes", model);
+  options.shapes.merge(shapes_of(arguments, "shapes", model));
+  options.min_shapes = shapes_of(arguments, "minShapes", model);
+  options.max_shapes = shapes_of(arguments, "maxShapes", model);
+  for (const io::InputSlot& input : model.inputs()) {
+    Ints shape = input.shape;
+    std::replace(shape.begin(), shape.end(), -1, 1);
+    if (shape != input.shape && options.shapes.try_emplace(input.name, shape).second) {
+      warn(
+          fmt::format("Dynamic dimensions required for input: {}, but no shapes were provided. Automatically "
+                      "overriding shape to: {}",
+                      printable(input.name), shape_text(shape)));
+    }
+  }
+}
+
+bool has_quantized_values(const Graph& graph) {
+  for (int id = 0; id < graph.value_count(); ++id) {
+    if (graph.type(static_cast<ValueId>(id)).quantization) return true;
+  }
+  return false;
+}
+
+void invent_scales_for_timing(cli::Model& model) {
+  BuildOptions& options = model.options();
+  if (options.precision != Precision::Int8 || !options.calib.empty()) return;
+  const Graph graph = onnx::import_model(model.onnx(), options);
+  if (has_quantized_values(graph)) return;
+  warn(
+      "--int8 has no --calib and the model has no Q/DQ nodes, so its scales come from random input. The "
+      "result is good for timing only.");
+  NamedTensors sample;
+  for (const ValueId id : graph.inputs()) {
+    Ints shape;
+    for (const Dim& size : graph.type(id).shape) shape.push_back(size.optimum(graph.symbols));
+    sample[graph.value(id).name] = report::seeded_input(graph.type(id).element, shape, sample.size());
+  }
+  const Samples samples{1, [&](std::int64_t) { return sample; }};
+  options.calib = calibrate(source_of(model.onnx()), samples, {CalibrationMethod::MinMax}, options).scales;
+}
+
+void log_options(const cli::BuildFlags& flags, const Arguments& arguments, const DeviceInfo& device) {
+  info(fmt::format("=== Model Options ===\nFormat: {}\nModel: {}", arguments.has("onnx") ? "ONNX" : "*",
+                   arguments.text("onnx")));
+  info(fmt::format(
+      "=== Build Options ===\nPrecision: {}\nCalibration: {}\nSparsity: {}\nSave engine: {}\nLoad engine: {}",
+      flags.precision, flags.calib, flags.sparsity, arguments.text("saveEngine"),
+      arguments.text("loadEngine")));
+  info(fmt::format("=== System Options ===\nDevice: {}", flags.gpu));
+  info(fmt::format(
+      "=== Inference Options ===\nIterations: {:g}\nDuration: {:g}s (+ {:g}ms warm up)\nData transfers: {}",
+      arguments.number("iterations", 10), arguments.number("duration", 3, -1),
+      arguments.number("warmUp", 200), arguments.has("noDataTransfers") ? "Disabled" : "Enabled"));
+  info(fmt::format("=== Reporting Options ===\nAverages: {:g} inferences\n ",
+                   arguments.number("avgRuns", 10, 1)));
+  info(fmt::format("=== Device Information ===\nSelected Device: {}\nPumice version: {}\n ",
+                   device.description, version()));
+}
+
+Engine obtain_engine(cli::Model& model, const Arguments& arguments) {
+  const Stopwatch watch;
+  model.options().notice = warn;
+  if (!model.is_engine()) {
+    set_build_shapes(model, arguments);
+    invent_scales_for_timing(model);
+  }
+  Engine engine = model.ready();
+  info(
+      fmt::format("Engine {} in {:g} sec.", model.is_engine() ? "deserialized" : "built", watch.ms() / 1000));
+  if (arguments.has("saveEngine")) {
+    model.check_output(arguments.text("saveEngine"));
+    const cli::HeldInterrupts held;
+    engine.save(arguments.text("saveEngine"));
+  }
+  return engine;
+}
+
+std::vector<Tensor> make_inputs(const Engine& engine, const cli::Model& model, const Arguments& arguments) {
+  const InputShapes shapes = shapes_of(arguments, "shapes", model);
+  const auto files = arguments.for_names("loadInputs", input_names(model));
+  NamedTensors given;
+  for (const TensorInfo& input : engine.inputs()) {
+    if (!files.contains(input.name)) {
+      info("Using random values for input " + printable(input.name));
+      continue;
+    }
+    info(
+        fmt::format("Using values loaded from {} for input {}", files.at(input.name), printable(input.name)));
+    const io::InputSlot slot{input.name, input.type,
+                             shapes.contains(input.name) ? shapes.at(input.name) : input.shape};
+    given[input.name] = io::read_input_file(files.at(input.name), slot, {});
+  }
+  return cli::complete_inputs(engine, given, shapes);
+}
+
+void run_inference(const Engine& engine, const std::vector<Tensor>& inputs, const Arguments& arguments) {
+  Context context = engine.create_context();
+  const std::vector<Tensor> outputs = context.run(inputs);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    info("Input binding for " + binding_text(engine.inputs()[i].name, inputs[i]) + " is created.");
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    info("Output binding for " + binding_text(engine.outputs()[i].name, outputs[i]) + " is created.");
+  info("Starting inference");
+  const Trace trace = time_queries(engine, inputs, arguments);
+  log_performance(trace, arguments);
+  report_times(trace, arguments);
+  report_outputs(engine, inputs, outputs, arguments);
+  report_profile(engine, context, arguments);
+}
+
+void run_arguments(const Arguments& arguments) {
+  if (arguments.has("help")) return cli::print_result(usage_text());
+  check_arguments(arguments);
+  const DeviceInfo device = choose_device(arguments);
+  const cli::BuildFlags flags = build_flags(arguments, device.device);
+  log_options(flags, arguments, device);
+  cli::Model model(flags);
+  const Engine engine = obtain_engine(model, arguments);
+  report_layers(engine, arguments);
+  if (arguments.has("buildOnly") || arguments.has("skipInference")) return info("Skipped inference phase.");
+  run_inference(engine, make_inputs(engine, model, arguments), arguments);
+}
+
+int run_with_verdict(const std::vector<std::string>& words) {
+  const auto announce = [&](std::string_view state) {
+    std::puts(fmt::format("&&&& {} TensorRT.trtexec [Pumice v{}] # {}", state, version(),
+                          printable(join(words, " ")))
+                  .c_str());
+    std::fflush(stdout);
+  };
+  announce("RUNNING");
+  try {
+    run_arguments(Arguments(std::span(words).subspan(1)));
+  } catch (const std::exception& error) {
+    write_log(Severity::Error, error.what());
+    announce("FAILED");
+    return 1;
+  }
+  announce("PASSED");
+  return 0;
+}
+
+}  // namespace
+}  // namespace pumice::trtexec
+
+int main(int argc, char** argv) { return pumice::trtexec::run_with_verdict({argv, argv + argc}); }

@@ -1,0 +1,235 @@
+#include "cli/trtexec/reports.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "cli/terminal.h"
+#include "cli/trtexec/log.h"
+#include "report/benchmark.h"
+#include "report/json.h"
+
+namespace pumice::trtexec {
+namespace {
+
+using report::json_string;
+
+std::string fused_name(const Layer& layer) {
+  return layer.nodes.empty() ? layer.name : join(layer.nodes, " + ");
+}
+
+std::string binding_type(DataType type) {
+  std::string name(name_of(type));
+  if (type == DataType::BFloat16) return "bf16";
+  return is_float(type) ? "fp" + name.substr(std::string_view("float").size()) : name;
+}
+
+std::string_view format_name(DataType type) {
+  switch (type) {
+    case DataType::Float32: return "Float";
+    case DataType::Float16: return "Half";
+    case DataType::Int8: return "Int8";
+    case DataType::UInt8: return "UInt8";
+    case DataType::Int32: return "Int32";
+    case DataType::Int64: return "Int64";
+    case DataType::Bool: return "Bool";
+    default: return name_of(type);
+  }
+}
+
+std::string sizes_text(const Ints& shape, std::string_view separator) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : shape) sizes.push_back(std::to_string(size));
+  return join(sizes, separator);
+}
+
+std::string values_text(const Tensor& tensor, std::string_view separator) {
+  if (!is_float(tensor.type())) return sizes_text(to_ints(tensor), separator);
+  std::vector<std::string> values;
+  for (const float value : to_floats(tensor)) {
+    // Python's reader takes these spellings.
+    const char* special = std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
+    values.push_back(std::isfinite(value) ? fmt::format("{:g}", value) : special);
+  }
+  return join(values, separator);
+}
+
+std::string json_lines(const std::vector<std::string>& items) {
+  return "[\n  " + join(items, "\n, ") + "\n]\n";
+}
+
+void log_sparsity(const Engine& engine) {
+  std::vector<std::string> eligible, chosen;
+  for (const Layer& layer : engine.layers()) {
+    if (layer.sparsity && layer.sparsity->pattern) eligible.push_back(fused_name(layer));
+    if (layer.sparsity && layer.sparsity->used) chosen.push_back(fused_name(layer));
+  }
+  const std::string could = printable(join(eligible, ", ")), did = printable(join(chosen, ", "));
+  info(fmt::format("[TRT] (Sparsity) Found {} layer(s) eligible to use sparse tactics: {}", eligible.size(),
+                   could));
+  info(fmt::format("[TRT] (Sparsity) Chose {} layer(s) using sparse tactics: {}", chosen.size(), did));
+  info("[TRT] (Sparsity) Layers eligible for sparse math: " + could);
+  info("[TRT] (Sparsity) TRT inference plan picked sparse implementation for layers: " + did);
+  for (const Layer& layer : engine.layers()) {
+    if (!layer.sparsity || layer.sparsity->used) continue;
+    for (const Decision& decision : layer.decisions) {
+      if (!decision.applied && decision.rule.starts_with("sparse"))
+        info(printable(
+            fmt::format("(Sparsity) {} is dense [{}]: {}", fused_name(layer), decision.rule, decision.why)));
+    }
+  }
+}
+
+void log_placement(const Engine& engine) {
+  const bool on_gpu = engine.device() == Device::Cuda;
+  write_log(
+      Severity::Verbose,
+      "[TRT] ---------- Layers Running on DLA ----------\n[TRT] ---------- Layers Running on GPU ----------");
+  if (!on_gpu) write_log(Severity::Verbose, "[TRT] ---------- Layers Running on CPU ----------");
+  for (const Layer& layer : engine.layers()) {
+    write_log(Severity::Verbose,
+              fmt::format("[TRT] [{}Layer] {}", on_gpu ? "Gpu" : "Cpu", printable(fused_name(layer))));
+    for (const Decision& decision : layer.decisions) {
+      if (decision.applied || decision.fix.empty()) continue;
+      write_log(Severity::Verbose, printable(fmt::format("    declined {}: {}; fix: {}", decision.rule,
+                                                         decision.why, decision.fix)));
+    }
+  }
+}
+
+std::string tensor_list_json(const std::vector<LayerTensor>& tensors) {
+  std::vector<std::string> items;
+  for (const LayerTensor& tensor : tensors) {
+    items.push_back(
+        fmt::format(R"({{"Name": {}, "Location": "Device", "Dimensions": [{}], "Format/Datatype": "{}"}})",
+                    json_string(tensor.name), sizes_text(tensor.shape, ","), format_name(tensor.type)));
+  }
+  return '[' + join(items, ", ") + ']';
+}
+
+std::string layer_detail_json(const Layer& layer) {
+  std::vector<std::string> sources;
+  for (const std::string& node : layer.nodes) sources.push_back("[ONNX Layer: " + node + "]");
+  const std::string sparse =
+      layer.sparsity ? fmt::format(R"("HasSparseWeights": {:d}, )", layer.sparsity->used) : "";
+  return fmt::format(
+      R"({{"Name": {}, "LayerType": {}, "Inputs": {}, "Outputs": {}, {}"TacticName": {}, "TacticValue": "0x{}", "StreamId": 0, "Metadata": {}}})",
+      json_string(fused_name(layer)), json_string(layer.operation), tensor_list_json(layer.inputs),
+      tensor_list_json(layer.outputs), sparse, json_string(layer.kernel),
+      fingerprint(layer.kernel).substr(0, 16), json_string(join(sources, "\x1e")));
+}
+
+std::string layer_info_json(const Engine& engine, bool detailed) {
+  std::vector<std::string> layers, bindings;
+  for (const Layer& layer : engine.layers())
+    layers.push_back(detailed ? layer_detail_json(layer) : json_string(fused_name(layer)));
+  for (const auto* ports : {&engine.inputs(), &engine.outputs()}) {
+    for (const TensorInfo& port : *ports) bindings.push_back(json_string(port.name));
+  }
+  return fmt::format("{{\"Layers\": {},\"Bindings\": [{}]}}\n", json_lines(layers), join(bindings, ", "));
+}
+
+void write_raw_binding(const std::string& name, std::string_view role, const Tensor& tensor) {
+  std::string stem = printable(name);
+  // A name from a model must not lead out of this folder.
+  std::replace_if(
+      stem.begin(), stem.end(), [](char letter) { return letter == '/' || letter == ':' || letter == '\\'; },
+      '_');
+  const std::string sizes = sizes_text(tensor.shape(), "."), type = binding_type(tensor.type());
+  const std::string path = fmt::format("{}.{}.{}.{}.raw", stem, role, sizes, type);
+  info(fmt::format("Writing file for {} binding {} (with datatype {} and dimensions {}) to {}", role,
+                   printable(name), type, sizes, path));
+  cli::write_report(path, tensor.bytes().text());
+}
+
+}  // namespace
+
+std::string binding_text(const std::string& name, const Tensor& tensor) {
+  return fmt::format("{} with dimensions {} and type {}", printable(name), shape_text(tensor.shape()),
+                     binding_type(tensor.type()));
+}
+
+void report_layers(const Engine& engine, const Arguments& arguments) {
+  if (engine.build_options().sparsity != Sparsity::Off) log_sparsity(engine);
+  if (arguments.has("verbose")) log_placement(engine);
+  const std::string verbosity = arguments.text(arguments.has("nvtxMode") ? "nvtxMode" : "profilingVerbosity");
+  // An engine always holds the details, though trtexec's holds them only if it was built with the flag.
+  const bool detailed =
+      verbosity == "detailed" || verbosity == "verbose" || (verbosity.empty() && arguments.has("loadEngine"));
+  if (arguments.has("dumpLayerInfo")) info("Layer Information:\n" + layer_info_json(engine, detailed));
+  if (arguments.has("exportLayerInfo"))
+    cli::write_report(arguments.text("exportLayerInfo"), layer_info_json(engine, detailed));
+}
+
+void report_outputs(const Engine& engine, const std::vector<Tensor>& inputs,
+                    const std::vector<Tensor>& outputs, const Arguments& arguments) {
+  std::vector<std::string> items;
+  if (arguments.has("dumpOutput")) info("Output Tensors:");
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const std::string &name = engine.outputs()[i].name, sizes = sizes_text(outputs[i].shape(), "x");
+    if (arguments.has("dumpOutput"))
+      info(fmt::format("{}: ({})\n{}", printable(name), sizes, values_text(outputs[i], " ")));
+    if (!arguments.has("exportOutput")) continue;
+    items.push_back(fmt::format(R"({{ "name" : {}, "dimensions" : "{}", "values" : [ {} ] }})",
+                                json_string(name), sizes, values_text(outputs[i], ", ")));
+  }
+  if (arguments.has("exportOutput")) cli::write_report(arguments.text("exportOutput"), json_lines(items));
+  if (!arguments.has("dumpRawBindingsToFile")) return;
+  info("Dumping I/O Bindings to RAW Files:");
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    write_raw_binding(engine.outputs()[i].name, "output", outputs[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    write_raw_binding(engine.inputs()[i].name, "input", inputs[i]);
+}
+
+void report_times(const Trace& trace, const Arguments& arguments) {
+  if (!arguments.has("exportTimes")) return;
+  std::vector<std::string> items;
+  for (const Query& query : trace.queries) {
+    const double copied = query.start + query.h2d, computed = copied + query.compute;
+    const std::initializer_list<std::pair<const char*, double>> figures{
+        {"startEnq", copied},      {"endEnq", copied + query.enqueue},
+        {"startH2d", query.start}, {"endH2d", copied},
+        {"startCompute", copied},  {"endCompute", computed},
+        {"startD2h", computed},    {"endD2h", computed + query.d2h},
+        {"h2d", query.h2d},        {"compute", query.compute},
+        {"d2h", query.d2h},        {"latency", query.latency()}};
+    std::vector<std::string> fields;
+    for (const auto& [key, ms] : figures) fields.push_back(fmt::format(R"("{}Ms" : {:g})", key, ms));
+    items.push_back("{ " + join(fields, ", ") + " }");
+  }
+  cli::write_report(arguments.text("exportTimes"), json_lines(items));
+}
+
+void report_profile(const Engine& engine, Context& context, const Arguments& arguments) {
+  if (!arguments.has("dumpProfile") && !arguments.has("exportProfile")) return;
+  const int count = static_cast<int>(std::clamp(arguments.number("iterations", 10), 1.0, 1000.0));
+  // The last entry is the whole engine's.
+  std::vector<std::vector<double>> samples(engine.layers().size() + 1);
+  for (int run = 0; run < count; ++run) {
+    std::vector<double> times = context.time_layers(1);
+    times.push_back(std::accumulate(times.begin(), times.end(), 0.0));
+    for (std::size_t i = 0; i < times.size(); ++i) samples[i].push_back(times[i]);
+  }
+  const double total = std::max(report::statistics_of(samples.back()).mean, 1e-12);
+  std::string table = fmt::format(
+      "=== Profile ({} iterations ) ===\n   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer\n", count);
+  std::vector<std::string> items{fmt::format(R"({{ "count" : {} }})", count)};
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    const bool is_total = i == engine.layers().size();
+    const std::string name = is_total ? "Total" : fused_name(engine.layers()[i]);
+    const report::Statistics ms = report::statistics_of(samples[i]);
+    table += fmt::format("{:11.2f}{:13.4f}{:13.4f}{:10.1f}   {}\n", ms.mean * count, ms.mean, ms.median,
+                         100 * ms.mean / total, printable(name));
+    if (is_total) break;
+    items.push_back(fmt::format(
+        R"({{ "name" : {}, "timeMs" : {:g}, "averageMs" : {:g}, "medianMs" : {:g}, "percentage" : {:g} }})",
+        json_string(name), ms.mean * count, ms.mean, ms.median, 100 * ms.mean / total));
+  }
+  if (arguments.has("dumpProfile")) info(table);
+  if (arguments.has("exportProfile")) cli::write_report(arguments.text("exportProfile"), json_lines(items));
+}
+
+}  // namespace pumice::trtexec

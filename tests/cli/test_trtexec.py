@@ -1,0 +1,117 @@
+"""pumice-trtexec, with the lines that trtexec's users type."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import helper
+
+ONE_PASS = "--iterations=1 --warmUp=0 --duration=0"
+NUMBER = r"[0-9.e+-]+"
+
+
+def trtexec(cli, line, verdict="PASSED"):
+    done = cli.call(*line.split(), program=cli.program.with_name("pumice-trtexec"))
+    lines = done.stdout.splitlines()
+    assert lines[0].startswith("&&&& RUNNING TensorRT.trtexec ")
+    assert lines[-1].startswith(f"&&&& {verdict} TensorRT.trtexec "), done.stderr
+    assert done.returncode == (verdict == "FAILED")
+    assert all(re.match(r"\[\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d\] \[[VI]\] ", line) for line in lines[1:-1])
+    return done.stdout + done.stderr
+
+
+def exported(name):
+    return json.loads(Path(name).read_text())
+
+
+def test_the_summary_has_the_lines_that_scripts_grep(cli):
+    log = trtexec(
+        cli, f"--onnx={cli.example}/shapes.onnx --duration=0 --warmUp=5 --iterations=25 --streams=2"
+    )
+    figures = ", ".join(
+        f"{re.escape(name)} = {NUMBER} ms"
+        for name in ["min", "max", "mean", "median", *(f"percentile({p}%)" for p in (90, 95, 99))]
+    )
+    for pattern in [
+        f"Engine built in {NUMBER} sec.",
+        f"Timing trace has 50 queries over {NUMBER} s",
+        rf"Average on 10 runs - GPU latency: {NUMBER} ms - Host latency: {NUMBER} ms \(enqueue {NUMBER} ms\)",
+        f"Throughput: {NUMBER} qps",
+        *(f"{row}: {figures}" for row in ["Latency", "Enqueue Time", "H2D Latency", "GPU Compute Time"]),
+        f"Total GPU Compute Time: {NUMBER} s",
+    ]:
+        assert re.search(rf"\[I\] {pattern}$", log, re.MULTILINE), pattern
+    assert ("runs on the CPU" in log) != cli.has_gpu()
+
+
+def test_raw_inputs_shapes_and_outputs(cli):
+    cli.model([helper.make_node("Neg", ["in:0"], ["../y"])], {"in:0": ("f", ["n", 2])}, ["../y"])
+    np.arange(6, dtype="f").tofile("x.raw")
+    shapes = "--minShapes=in:0:1x2 --optShapes=*:2x2 --maxShapes='in:0':4x2"
+    trtexec(cli, f"--onnx=model.onnx {shapes} --saveEngine=E --skipInference")
+    run = f"--loadEngine=E {ONE_PASS} --loadInputs='in:0':x.raw"
+    log = trtexec(cli, f"{run} --shapes=in:0:3x2 --exportOutput=o.json --dumpOutput --dumpRawBindingsToFile")
+    assert exported("o.json") == [{"name": "../y", "dimensions": "3x2", "values": [0, -1, -2, -3, -4, -5]}]
+    assert "../y: (3x2)" in log
+    assert np.fromfile(".._y.output.3.2.fp32.raw", "f")[5] == -5
+    assert "24 bytes" in trtexec(cli, run, "FAILED")
+
+
+def test_generated_inputs_are_seeded_and_idle_flags_get_a_notice(cli):
+    line = f"--fp16 --workspace=64 {ONE_PASS} --onnx={cli.example}/shapes.onnx --exportOutput="
+    assert "--workspace has no effect here" in trtexec(cli, line + "a.json")
+    trtexec(cli, line + "b.json")
+    assert exported("a.json") == exported("b.json")
+    assert len(set(exported("a.json")[0]["values"])) == 4
+
+
+def test_int8_without_scales_is_for_timing_only(cli):
+    line = f"--onnx={cli.example}/shapes.onnx --int8 {ONE_PASS} --profilingVerbosity=detailed"
+    assert "good for timing only" in trtexec(cli, line + " --exportLayerInfo=l.json")
+    assert "Int8" in {layer["Inputs"][0]["Format/Datatype"] for layer in exported("l.json")["Layers"]}
+
+
+@pytest.mark.parametrize(
+    ("flags", "says"),
+    [
+        ("--FP16", "Unknown option: --FP16"),
+        ("--sparsity=on", "disable, enable or force"),
+        ("--iterations 3", "Unknown option: 3"),
+        ("--minShapes=x:2", "--optShapes"),
+        ("--shapes=z:2", '"z"'),
+        ("--useDLACore=0", "--allowGPUFallback"),
+        ("--int8 --calib=gone", "does not exist"),
+    ],
+)
+def test_failures(cli, flags, says):
+    assert says in trtexec(cli, f"--onnx={cli.identity([2])} {flags}", "FAILED")
+
+
+def test_exports_have_the_keys_of_real_ones(cli):
+    real = cli.shared("data/trt/export")
+    files = (
+        "--exportTimes=t.json --exportProfile=p.json --exportLayerInfo=l.json --profilingVerbosity=detailed"
+    )
+    assert "Total" in trtexec(cli, f"--onnx={cli.example}/shapes.onnx {ONE_PASS} {files} --dumpProfile")
+    assert list(exported("t.json")[0]) == list(exported(real / "resnet-qat.times.json")[0])
+    assert list(map(list, exported("p.json")[:2])) == list(
+        map(list, exported(real / "resnet-qat.profile.json")[:2])
+    )
+    assert sum(row["percentage"] for row in exported("p.json")[1:]) == pytest.approx(100, abs=0.01)
+    ours, theirs = exported("l.json"), exported(real / "mnist-trt10.layer-info.json")
+    assert ours.keys() == theirs.keys()
+    assert set.intersection(*map(set, theirs["Layers"])) <= ours["Layers"][0].keys()
+    assert ours["Layers"][0]["Inputs"][0].keys() == theirs["Layers"][0]["Inputs"][0].keys()
+
+
+@pytest.mark.parametrize("mode", ["enable", "force"])
+def test_a_sparse_qdq_model_lists_its_eligible_layers(cli, mode):
+    model = cli.shared("cases/yolo_tiny_sparse_qdq/model.onnx")
+    flags = f"--saveEngine=E --int8 --fp16 --sparsity={mode} --useCudaGraph --verbose {ONE_PASS}"
+    log = trtexec(cli, f"--onnx={model} {flags}")
+    assert int(re.search(r"\(Sparsity\) Found (\d+) layer", log)[1]) >= 12
+    assert "Layers Running on GPU" in log
+    assert "timing only" not in log
+    assert "Engine deserialized" in trtexec(cli, f"--loadEngine=E {ONE_PASS}")
