@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pumice/build.h"
+#include "pumice/calibrate.h"
 #include "pumice/devices.h"
 #include "pumice/engine.h"
 #include "pumice/error.h"
