@@ -73,7 +73,7 @@ std::string layer_times_text(const std::vector<Layer>& layers) {
     rows.push_back({std::to_string(rows.size()), fmt::format("{:.1f}", layer.time_ms * 1000),
                     fmt::format("{:.1f}%", 100 * ms / std::max(total, ms)),
                     fmt::format("{:.2f}", layer.operations / ms / 1e9),
-                    fmt::format("{:.0f}", layer.bytes / ms / 1e6), shortened(layer.name, 44), layer.kernel});
+                    fmt::format("{:.0f}", layer.bytes / ms / 1e6), layer_label(layer), layer.kernel});
   }
   rows.push_back({"", fmt::format("{:.1f}", total * 1000), "", "", "", "in all, timed one by one"});
   return table_text({{"#", Align::Right},

@@ -99,13 +99,13 @@ void describe_match(LayerMatch& match, const std::vector<Layer>& first, const st
   if (match.layers[0].empty() || match.layers[1].empty()) {
     const bool in_first = match.layers[1].empty();
     const Layer& layer = in_first ? first[match.layers[0].front()] : second[match.layers[1].front()];
-    match.name = layer.name;
+    match.name = layer_label(layer);
     match.cause = in_first ? "only in first" : "only in second";
     match.detail = layer.operation;
     return;
   }
   const Layer& layer = busiest_layer(first, match.layers[0]);
-  match.name = layer.name;
+  match.name = layer_label(layer);
   std::tie(match.cause, match.detail) =
       cause_of_difference(layer, busiest_layer(second, match.layers[1]), match);
 }
@@ -130,7 +130,7 @@ std::string causes_text(const std::vector<LayerMatch>& matches) {
 std::string matches_text(const std::vector<LayerMatch>& matches) {
   std::vector<std::vector<std::string>> rows;
   for (const LayerMatch& match : std::span(matches).first(std::min(matches.size(), kMatchesShown))) {
-    rows.push_back({shortened(match.name, 44), fmt::format("{:.1f}", 1000 * match.time_ms[0]),
+    rows.push_back({match.name, fmt::format("{:.1f}", 1000 * match.time_ms[0]),
                     fmt::format("{:.1f}", 1000 * match.time_ms[1]),
                     microseconds_change(match.difference_ms()),
                     match.cause + (match.detail.empty() ? "" : ": ") + match.detail});
@@ -157,7 +157,7 @@ std::string odd_layers_text(const Explanation& explanation, std::string_view whi
   for (const std::size_t index :
        std::span(finding->layers).first(std::min(finding->layers.size(), kOddLayersShown))) {
     const Layer& layer = explanation.layers[index];
-    text += fmt::format("  {}: {}\n", in_quotes(shortened(layer.name, 44)), odd_widths_text(layer));
+    text += fmt::format("  {}: {}\n", in_quotes(layer_label(layer)), odd_widths_text(layer));
   }
   return text;
 }

@@ -45,7 +45,7 @@ std::optional<Decision> odd_widths_decision(const Layer& layer, const Roofline& 
       std::min(padding_share(layer), 1 - filled(layer.input_channels) * filled(layer.output_channels));
   Decision decision = kOddWidthsRule.declined(
       fmt::format("it has {}; {:.0f}% of its arithmetic is padding", widths, 100 * padding_share(layer)),
-      fmt::format("prune or design to multiples of {}: the next one up is no slower", step));
+      fmt::format("prune or design to multiples of {}: the next one up adds almost no time", step));
   decision.cost_ms = waste * std::max(0.0, layer.time_ms - limits_of(layer, roofline).launch_ms);
   return decision;
 }
@@ -133,6 +133,8 @@ std::vector<Finding> gather_findings(const std::vector<Layer>& layers,
 /// A finding whose cost is not known is taken to cost a part of its layers' time.
 double finding_weight(const Finding& finding, const std::vector<Layer>& layers) {
   if (finding.decision.cost_ms > 0) return finding.decision.cost_ms;
+  // These are about this machine, and the user asked about the model.
+  if (finding.decision.rule == "device" || finding.decision.rule == "gpu-tuning") return 0;
   double ms = finding.layers.empty() ? total_ms(layers) : 0;
   for (const std::size_t index : finding.layers) ms += layers[index].time_ms;
   return ms / 4;

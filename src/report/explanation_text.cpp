@@ -40,9 +40,7 @@ std::string finding_text(const Finding& finding, std::size_t number, const std::
   std::string text = fmt::format("{}. {}\n", number, title);
   std::vector<std::string> names;
   for (const std::size_t index : finding.layers) {
-    if (names.size() < kLayersNamed)
-      names.push_back(in_quotes(
-          shortened(layers[index].nodes.empty() ? layers[index].name : layers[index].nodes.front(), 60)));
+    if (names.size() < kLayersNamed) names.push_back(in_quotes(layer_label(layers[index])));
   }
   text += paragraph("   why:  ", names.empty() ? decision.why : names.front() + ": " + decision.why);
   if (names.size() > 1) {
@@ -77,7 +75,7 @@ std::string layer_rows_text(const Explanation& explanation) {
   std::vector<std::vector<std::string>> rows;
   for (const Layer& layer : explanation.layers) {
     rows.push_back(
-        {shortened(layer.name, 44), std::string(name_of(layer.device)), layer.precision, sparsity_cell(layer),
+        {layer_label(layer), std::string(name_of(layer.device)), layer.precision, sparsity_cell(layer),
          fmt::format("{}{:.1f}", layer.time_measured ? "" : "~", 1000 * layer.time_ms),
          share_text(layer.time_ms, total), std::string(name_of(bound_of(layer, explanation.roofline))),
          layer.padded_operations > 0 ? share_text(padding_share(layer), 1) : "", layer.kernel});

@@ -60,6 +60,15 @@ std::string engine_summary(const Engine& engine) {
   return table_text({{}, {}}, rows);
 }
 
+std::string layer_label(const Layer& layer) {
+  constexpr std::size_t kWidth = 48;
+  const std::string nodes = join(layer.nodes, "+");
+  if (layer.name.size() <= kWidth || layer.nodes.size() < 2 || !layer.name.starts_with(nodes))
+    return shortened(layer.name, kWidth);
+  return fmt::format("{} +{}{}", shortened(layer.nodes.front(), kWidth - 4), layer.nodes.size() - 1,
+                     layer.name.substr(nodes.size()));
+}
+
 double total_ms(std::span<const Layer> layers) {
   double total = 0;
   for (const Layer& layer : layers) total += layer.time_ms;

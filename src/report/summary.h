@@ -14,6 +14,9 @@ std::string engine_headline(const Engine& engine);
 /// Its inputs and outputs, layers, memory and time.
 std::string engine_summary(const Engine& engine);
 
+/// Its name if that fits a table, and otherwise its first node and how many more there are.
+std::string layer_label(const Layer& layer);
+
 double total_ms(std::span<const Layer> layers);
 /// "measured", "estimated" or "partly measured".
 std::string_view time_source(std::span<const Layer> layers);

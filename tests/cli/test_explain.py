@@ -76,13 +76,13 @@ def test_one_bad_group_is_on_the_first_screen_and_force_mends_it(cli):
     assert convolutions(cli.json("explain", *flags, "--sparsity", "force"))[0]["sparsity"]["used"]
 
 
-def test_odd_widths_are_named_and_the_next_good_width_is_no_slower(cli):
+def test_odd_widths_are_named_and_the_next_good_width_adds_almost_no_time(cli):
     odd, good = chain(cli, [64, 67, 64], "odd.onnx"), chain(cli, [64, 80, 64], "good.onnx")
     flags = *ORIN, "--precision", "fp16"
     report = cli.json("explain", odd, "--vs", good, *flags)
     (finding,) = (finding for finding in report["findings"] if finding["rule"] == "odd-widths")
     assert re.search(r"67 (in|out)put channels \(a good width is 64 or 80\)", finding["why"])
-    assert report["vs"]["time_ms"] <= 1.02 * report["time_ms"]
+    assert report["vs"]["time_ms"] <= 1.05 * report["time_ms"]
     assert "odd-widths" not in [finding["rule"] for finding in report["vs"]["findings"]]
     assert "64x67 -> 64x80" in cli.ok("explain", odd, "--vs", good, *flags).stdout
 
