@@ -79,6 +79,15 @@ void add_conv_epilogues(Cases& cases) {
     add_epilogue(cases, std::string(name_of(op)), [=](auto& g, ValueId, ValueId y) { return g.op(op, {y}); });
   add_epilogue(cases, "leaky_relu", [](auto& g, ValueId, ValueId y) { return g.leaky_relu(y); });
   add_epilogue(cases, "clip", [](auto& g, ValueId, ValueId y) { return g.clip(y, -0.25, 0.5); });
+  add_epilogue(cases, "hard_sigmoid", [](GraphBuilder& g, ValueId, ValueId y) {
+    return g.pointwise({y}, [](auto in) { return clamp(in[0] * 0.7 + 0.5, 0, 1); });
+  });
+  add_epilogue(cases, "one_kind_twice", [](GraphBuilder& g, ValueId, ValueId y) {
+    return g.leaky_relu(g.add(g.leaky_relu(y, 0.5), g.scalar(-0.2)), 0.1);
+  });
+  add_epilogue(cases, "two_clips", [](auto& g, ValueId, ValueId y) {
+    return g.clip(g.mul(g.clip(y, -1, 0.2), g.scalar(2)), -0.5, 1);
+  });
   add_epilogue(cases, "norm_relu", [](auto& g, ValueId, ValueId y) { return g.relu(g.batch_norm(y)); });
   add_epilogue(cases, "relu_norm", [](auto& g, ValueId, ValueId y) { return g.batch_norm(g.relu(y)); });
   add_epilogue(cases, "prelu", [](GraphBuilder& g, ValueId, ValueId y) {

@@ -22,6 +22,10 @@ const Rule kMergedGroupsRule(
     "cpu-merged-groups",
     "Groups that are narrower than the processor's vectors are merged, with zero weights "
     "between them, where that gives a direct kernel.");
+const Rule kWinogradRule(
+    "cpu-winograd",
+    "A dense 3x3 convolution of stride 1 runs by Winograd's method, in FP32, where a cost model says that "
+    "the multiplications saved outweigh the transforms and the larger weights.");
 const Rule kInt8Rule(
     "cpu-int8",
     "The CPU multiplies in INT8 where the data has one 8-bit scale and the weights are constant, "

@@ -10,6 +10,7 @@ extern const Rule kLayoutCopyRule;
 extern const Rule kPostOpsRule;
 extern const Rule kDirectKernelRule;
 extern const Rule kMergedGroupsRule;
+extern const Rule kWinogradRule;
 extern const Rule kInt8Rule;
 extern const Rule kInt8SplitRule;
 extern const Rule kNarrowFloatRule;

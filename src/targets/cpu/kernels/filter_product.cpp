@@ -131,10 +131,9 @@ void run_product(KernelBuilder& k, const PlannedProduct& planned, const View& da
         fmt::format("oneDNN has no direct kernel for these sizes on this processor, and uses {}",
                     convolution->implementation()),
         "groups whose widths are multiples of 16, and filters of 7 or less, have one on x86"));
-  if (!k.site().describes_only) convolution->create();
-  const View scratch = k.temporary_bytes(convolution->scratch_bytes());
-  k.then([=] {
-    convolution->run(data.data(), weights.data(), bias.data<float>(), result.data<float>(), scratch.data());
+  if (k.site().describes_only) return;
+  k.then([=, call = convolution->compile(), scratch = k.temporary_bytes(convolution->scratch_bytes())] {
+    call({data.data(), weights.data(), bias.data<float>(), result.data<float>(), scratch.data()});
   });
 }
 

@@ -5,6 +5,7 @@
 #include "targets/cpu/kernels/filter_product.h"
 #include "targets/cpu/kernels/kernels.h"
 #include "targets/cpu/kernels/post_ops.h"
+#include "targets/cpu/kernels/winograd.h"
 #include "targets/cpu/rules.h"
 
 namespace pumice::cpu {
@@ -41,28 +42,51 @@ PlannedProduct plan_float_product(const KernelBuilder& k, const FilterProduct& p
   return plan_product(product, least, post_ops.ops);
 }
 
-}  // namespace
+View float_bias(KernelBuilder& k, const FilterProduct& product) {
+  return k.readable(k.input(2).broadcast({product.filters()}), DataType::Float32, {0});
+}
 
-void add_float_product(KernelBuilder& k, const FilterProduct& product) {
-  const PostOps post_ops = usable_post_ops(k, product);
-  const PlannedProduct planned = plan_float_product(k, product, post_ops);
-  if (!planned.convolution || planned.convolution->is_reference()) {
-    k.record(kDirectKernelRule.declined(
-        "oneDNN has only its reference loops for these sizes, so Pumice's own loops run"));
-    return add_general_loops(k);
-  }
-  const View data = float_data(k, product, planned), weights = pack_weights(k, product, planned);
-  const View bias = k.readable(k.input(2).broadcast({product.filters()}), DataType::Float32, {0});
-  if (post_ops.obstacle.empty()) return run_product(k, planned, data, weights, bias, k.output());
-
+/// `write_sums` must apply the post-ops, unless there is an obstacle to them.
+void write_result(KernelBuilder& k, const FilterProduct& product, const PostOps& post_ops,
+                  const std::function<void(const View&)>& write_sums) {
+  if (post_ops.obstacle.empty()) return write_sums(k.output());
   const View sums = place_for_sums(k, product.output_order);
-  run_product(k, planned, data, weights, bias, sums);
+  write_sums(sums);
   k.finish_with(product.epilogue, {sums},
                 [](ExprBuilder& e, int extra) { return e.operand(extra, DataType::Float32); });
   Decision decision =
       kPostOpsRule.declined(fmt::format("a second pass finishes the result, because {}", post_ops.obstacle));
   decision.extra_bytes = 2.0 * sizeof(float) * static_cast<double>(sums.count());
   k.record(std::move(decision));
+}
+
+void add_winograd_product(KernelBuilder& k, const FilterProduct& product, const WinogradPlan& plan,
+                          PostOps post_ops) {
+  const std::vector<onednn::PostOp>& ops = post_ops.ops;
+  const bool applies_relu = ops.size() == 1 && ops[0].kind == onednn::PostOp::Kind::Relu && ops[0].alpha == 0;
+  if (!ops.empty() && !applies_relu) post_ops.obstacle = "Winograd's method applies only a ReLU as it stores";
+  const View data = float_data(k, product, {.geometry = product.geometry}), bias = float_bias(k, product);
+  write_result(k, product, post_ops, [&](const View& sums) {
+    add_winograd(k, product, plan, {data, bias, sums, applies_relu});
+  });
+}
+
+}  // namespace
+
+void add_float_product(KernelBuilder& k, const FilterProduct& product) {
+  const PostOps post_ops = usable_post_ops(k, product);
+  if (const std::optional<WinogradPlan> plan = plan_winograd(k, product))
+    return add_winograd_product(k, product, *plan, post_ops);
+  const PlannedProduct planned = plan_float_product(k, product, post_ops);
+  if (!planned.convolution || planned.convolution->is_reference()) {
+    k.record(kDirectKernelRule.declined(
+        "oneDNN has only its reference loops for these sizes, so Pumice's own loops run"));
+    return add_general_loops(k);
+  }
+  const View data = float_data(k, product, planned), weights = pack_weights(k, product, planned),
+             bias = float_bias(k, product);
+  write_result(k, product, post_ops,
+               [&](const View& sums) { run_product(k, planned, data, weights, bias, sums); });
 }
 
 }  // namespace pumice::cpu

@@ -1,5 +1,6 @@
 #include "targets/cpu/kernels/onednn.h"
 
+#include <array>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <utility>
 
@@ -44,13 +45,6 @@ void lift_to_two_axes(Geometry& geometry) {
   for (Ints* pads : {&geometry.pads_begin, &geometry.pads_end}) pads->insert(pads->begin(), 0);
 }
 
-/// With scratch memory of our own, executions on several threads can share oneDNN's cached code.
-dnnl::primitive_attr own_scratch_attributes() {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  return attributes;
-}
-
 dnnl::algorithm eltwise_algorithm(PostOp::Kind kind) {
   switch (kind) {
     case PostOp::Kind::Relu: return dnnl::algorithm::eltwise_relu;
@@ -78,22 +72,6 @@ dnnl::convolution_forward::primitive_desc describe_convolution(const dnnl::primi
   return {cpu_engine(), kInference, dnnl::algorithm::convolution_direct, arguments..., attributes, true};
 }
 
-dnnl::pooling_forward::primitive_desc describe_pooling(dnnl::algorithm algorithm, const Description& data,
-                                                       const Description& result, const Geometry& g) {
-  return {cpu_engine(),
-          kInference,
-          algorithm,
-          data,
-          result,
-          g.strides,
-          g.filter,
-          Ints(g.filter.size(), 0),
-          g.pads_begin,
-          g.pads_end,
-          own_scratch_attributes(),
-          true};
-}
-
 std::string blocking_text(const Description& weights) {
   return shape_text(weights.get_strides()) + shape_text(weights.get_inner_blks()) +
          shape_text(weights.get_inner_idxs());
@@ -111,13 +89,6 @@ dnnl::convolution_forward::primitive_desc describe_convolution(const dnnl::primi
           attributes, cpu_engine(), true};
 }
 
-dnnl::pooling_forward::primitive_desc describe_pooling(dnnl::algorithm algorithm, const Description& data,
-                                                       const Description& result, const Geometry& g) {
-  return {dnnl::pooling_forward::desc(kInference, algorithm, data, result, g.strides, g.filter, g.pads_begin,
-                                      g.pads_end),
-          own_scratch_attributes(), cpu_engine(), true};
-}
-
 std::string blocking_text(const Description& weights) {
   const dnnl_blocking_desc_t& blocking = weights.data.format_desc.blocking;
   return shape_text(std::span(blocking.strides).first(weights.data.ndims)) +
@@ -128,37 +99,39 @@ std::string blocking_text(const Description& weights) {
 #endif
 
 /// A primitive with its arguments made ready, so that a run allocates as little as it can.
-class BoundPrimitive {
+class BoundConvolution {
  public:
-  BoundPrimitive(dnnl::primitive primitive, std::initializer_list<std::pair<int, Description>> arguments)
-      : primitive_(std::move(primitive)), stream_(cpu_engine()) {
-    for (const auto& [role, description] : arguments) {
-      memories_.emplace_back(description, cpu_engine(), nullptr);
-      arguments_.push_back({role, memories_.back().get()});
+  explicit BoundConvolution(const dnnl::convolution_forward::primitive_desc& plan)
+      : primitive_(plan), stream_(cpu_engine()) {
+    const std::array descriptions{plan.src_desc(), plan.weights_desc(), plan.bias_desc(), plan.dst_desc(),
+                                  plan.scratchpad_desc()};
+    for (std::size_t i = 0; i < kRoles.size(); ++i) {
+      memories_[i] = dnnl::memory(descriptions[i], cpu_engine(), nullptr);
+      arguments_[i] = {kRoles[i], memories_[i].get()};
     }
-    bound_.resize(memories_.size());
   }
 
-  void run(std::initializer_list<const void*> pointers) {
-    translating_errors([&] {
-      for (std::size_t i = 0; i < bound_.size(); ++i) {
-        const void* pointer = pointers.begin()[i];
-        if (std::exchange(bound_[i], pointer) != pointer)
-          memories_[i].set_data_handle(const_cast<void*>(pointer));
-      }
-      dnnl::error::wrap_c_api(dnnl_primitive_execute(primitive_.get(), stream_.get(),
-                                                     static_cast<int>(arguments_.size()), arguments_.data()),
-                              "could not run a kernel");
-      stream_.wait();
-    });
+  void run(const Convolution::Arguments& given) {
+    const Pointers pointers{given.data, given.packed, given.bias, given.result, given.scratch};
+    for (std::size_t i = 0; i < kRoles.size(); ++i)
+      if (pointers[i] != bound_[i]) memories_[i].set_data_handle(const_cast<void*>(pointers[i]));
+    bound_ = pointers;
+    dnnl::error::wrap_c_api(
+        dnnl_primitive_execute(primitive_.get(), stream_.get(), kRoles.size(), arguments_.data()),
+        "could not run a convolution");
+    stream_.wait();
   }
 
  private:
-  dnnl::primitive primitive_;
+  static constexpr std::array kRoles{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST,
+                                     DNNL_ARG_SCRATCHPAD};
+  using Pointers = std::array<const void*, kRoles.size()>;
+
+  dnnl::convolution_forward primitive_;
   dnnl::stream stream_;
-  std::vector<dnnl::memory> memories_;
-  std::vector<dnnl_exec_arg_t> arguments_;
-  std::vector<const void*> bound_;
+  std::array<dnnl::memory, kRoles.size()> memories_;
+  std::array<dnnl_exec_arg_t, kRoles.size()> arguments_{};
+  Pointers bound_{};
 };
 
 class PlannedConvolution final : public Convolution {
@@ -196,19 +169,9 @@ class PlannedConvolution final : public Convolution {
     });
   }
 
-  void create() override {
-    bound_ = translating_errors([&] {
-      return BoundPrimitive(dnnl::convolution_forward(plan_),
-                            {{DNNL_ARG_SRC, plan_.src_desc()},
-                             {DNNL_ARG_WEIGHTS, plan_.weights_desc()},
-                             {DNNL_ARG_BIAS, plan_.bias_desc()},
-                             {DNNL_ARG_DST, plan_.dst_desc()},
-                             {DNNL_ARG_SCRATCHPAD, plan_.scratchpad_desc()}});
-    });
-  }
-
-  void run(const void* data, const void* packed, const float* bias, float* result, void* scratch) override {
-    bound_->run({data, packed, bias, result, scratch});
+  Call compile() const override {
+    const auto bound = translating_errors([&] { return std::make_shared<BoundConvolution>(plan_); });
+    return [bound](const Arguments& arguments) { translating_errors([&] { bound->run(arguments); }); };
   }
 
  private:
@@ -216,31 +179,6 @@ class PlannedConvolution final : public Convolution {
   Ints weights_;
   Element element_;
   bool is_grouped_;
-  std::optional<BoundPrimitive> bound_;
-};
-
-class PlannedPooling final : public Pooling {
- public:
-  explicit PlannedPooling(dnnl::pooling_forward::primitive_desc plan) : plan_(std::move(plan)) {}
-
-  std::string implementation() const override { return plan_.impl_info_str(); }
-  std::int64_t scratch_bytes() const override {
-    return static_cast<std::int64_t>(plan_.scratchpad_desc().get_size());
-  }
-
-  void create() override {
-    bound_ = translating_errors([&] {
-      return BoundPrimitive(dnnl::pooling_forward(plan_), {{DNNL_ARG_SRC, plan_.src_desc()},
-                                                           {DNNL_ARG_DST, plan_.dst_desc()},
-                                                           {DNNL_ARG_SCRATCHPAD, plan_.scratchpad_desc()}});
-    });
-  }
-
-  void run(const void* data, void* result, void* scratch) override { bound_->run({data, result, scratch}); }
-
- private:
-  dnnl::pooling_forward::primitive_desc plan_;
-  std::optional<BoundPrimitive> bound_;
 };
 
 bool has_instructions(dnnl::cpu_isa wanted) {
@@ -287,7 +225,9 @@ std::shared_ptr<Convolution> Convolution::plan(Geometry g, bool is_int8,
     dnnl::post_ops ops;
     for (const PostOp& op : post_ops)
       op.kind == PostOp::Kind::Sum ? ops.append_sum() : append_eltwise(ops, op);
-    dnnl::primitive_attr attributes = own_scratch_attributes();
+    dnnl::primitive_attr attributes;
+    // With scratch memory of our own, executions on several threads can share oneDNN's cached code.
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     attributes.set_post_ops(ops);
     const Element element = is_int8 ? Element::s8 : Element::f32;
     auto plan = describe_convolution(
@@ -296,22 +236,6 @@ std::shared_ptr<Convolution> Convolution::plan(Geometry g, bool is_int8,
         channels_last_description(g.result, Element::f32), g.strides, gaps, g.pads_begin, g.pads_end);
     if (!plan) return nullptr;
     return std::make_shared<PlannedConvolution>(std::move(plan), weights, element, g.groups > 1);
-  });
-}
-
-std::shared_ptr<Pooling> Pooling::plan(Geometry g, Kind kind, DataType element) {
-  lift_to_two_axes(g);
-  const Element type = element == DataType::Float32 ? Element::f32
-                       : element == DataType::Int8  ? Element::s8
-                                                    : Element::u8;
-  const dnnl::algorithm algorithm = kind == Kind::Max    ? dnnl::algorithm::pooling_max
-                                    : kind == Kind::Mean ? dnnl::algorithm::pooling_avg_exclude_padding
-                                                         : dnnl::algorithm::pooling_avg_include_padding;
-  return translating_errors([&]() -> std::shared_ptr<Pooling> {
-    auto plan = describe_pooling(algorithm, channels_last_description(g.data, type),
-                                 channels_last_description(g.result, type), g);
-    if (!plan || !std::string_view(plan.impl_info_str()).starts_with("jit")) return nullptr;
-    return std::make_shared<PlannedPooling>(std::move(plan));
   });
 }
 

@@ -2,8 +2,8 @@
 // channels-last.
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "base/numbers.h"
@@ -32,7 +32,7 @@ struct PostOp {
   float alpha = 0, beta = 0;
 };
 
-/// Of a convolution or a pool, with 1 to 3 spatial axes.
+/// Of a convolution with 1 to 3 spatial axes.
 struct Geometry {
   /// [N, C, spatial...].
   Ints data, result;
@@ -40,8 +40,7 @@ struct Geometry {
   std::int64_t groups = 1;
 };
 
-/// Float32 throughout, or UInt8 data and Int8 weights with a Float32 bias and result. One thread runs it at a
-/// time.
+/// Float32 throughout, or UInt8 data and Int8 weights with a Float32 bias and result.
 class Convolution {
  public:
   /// Null if oneDNN has no kernel at all for it.
@@ -63,22 +62,16 @@ class Convolution {
   virtual void pack(const void* weights, std::int64_t filter_stride, std::int64_t channel_stride,
                     void* packed) const = 0;
 
-  /// Generates the code. Call it before run().
-  virtual void create() = 0;
-  virtual void run(const void* data, const void* packed, const float* bias, float* result, void* scratch) = 0;
-};
-
-class Pooling {
- public:
-  enum class Kind : std::uint8_t { Max, Mean, MeanWithPadding };
-  /// Null unless oneDNN has a fast kernel for it. It takes no dilation.
-  static std::shared_ptr<Pooling> plan(Geometry geometry, Kind kind, DataType element);
-  virtual ~Pooling() = default;
-
-  virtual std::string implementation() const = 0;
-  virtual std::int64_t scratch_bytes() const = 0;
-  virtual void create() = 0;
-  virtual void run(const void* data, void* result, void* scratch) = 0;
+  struct Arguments {
+    const void *data, *packed;
+    const float* bias;
+    float* result;
+    void* scratch;
+  };
+  using Call = std::function<void(const Arguments&)>;
+  /// Generates the code, for the threads that were set when it was planned. One thread makes a Call at a
+  /// time.
+  virtual Call compile() const = 0;
 };
 
 /// Row-major, or column-major if it is transposed. `pitch` is the distance between the rows, or the columns.

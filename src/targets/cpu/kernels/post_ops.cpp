@@ -23,7 +23,8 @@ class PostOpMatcher {
       const std::optional<PostOp> op =
           term.type == DataType::Float32 ? match_term(term, index) : std::nullopt;
       if (!op) return {{}, fmt::format("oneDNN has no post-op for this {}", name_of(term.op))};
-      prepend(*op, found.ops);
+      if (!prepend(*op, found.ops))
+        return {{}, fmt::format("it would need the post-op for {} twice", name_of(term.op))};
     }
     return found;
   }
@@ -31,15 +32,19 @@ class PostOpMatcher {
  private:
   static constexpr float kUnbounded = std::numeric_limits<float>::infinity();
 
-  static void prepend(const PostOp& op, std::vector<PostOp>& ops) {
-    const bool completes_clip = !ops.empty() && op.kind == PostOp::Kind::Clip &&
-                                ops[0].kind == PostOp::Kind::Clip && op.beta == kUnbounded &&
-                                ops[0].alpha == -kUnbounded && op.alpha <= ops[0].beta;
-    if (completes_clip) {
-      ops[0].alpha = op.alpha;
-    } else {
+  /// oneDNN 2 gives all post-ops of one kind the first one's parameters, so each kind may appear only once.
+  static bool prepend(const PostOp& op, std::vector<PostOp>& ops) {
+    if (std::none_of(ops.begin(), ops.end(), [&](const PostOp& later) { return later.kind == op.kind; })) {
       ops.insert(ops.begin(), op);
+      return true;
     }
+    PostOp& next = ops.front();
+    const bool completes_clip = op.kind == PostOp::Kind::Clip && op.beta == kUnbounded &&
+                                next.alpha == -kUnbounded && op.alpha <= next.beta;
+    const bool completes_linear = op.kind == PostOp::Kind::Linear && op.beta == 0 && next.alpha == 1;
+    if (next.kind != op.kind || !(completes_clip || completes_linear)) return false;
+    next.alpha = op.alpha;
+    return true;
   }
 
   /// Sets `next` to the argument through which the chain goes on.

@@ -14,7 +14,7 @@ struct LaneParameters {
   float scale = 1;
   std::int32_t zero_point = 0;
   // For offsets.
-  std::int64_t stride = 0, extent = 0;
+  std::int64_t stride = 0, first = 0, end = 0;
 };
 
 /// `out` may be one of the arguments, if their lanes are as wide.
@@ -42,7 +42,7 @@ LaneFunction encoder(DataType stored);
 
 /// Offsets below this stand for a coordinate that is out of range. So do their sums with other offsets.
 constexpr std::int64_t kOutsideOffsets = -(std::int64_t{1} << 55);
-/// From an Int32 or Int64 coordinate to the Int64 `coordinate * stride`, if it is below `extent`.
+/// From an Int32 or Int64 coordinate to the Int64 `coordinate * stride`, if it is in [first, end).
 LaneFunction offset_function(DataType coordinate);
 
 }  // namespace pumice::cpu

@@ -58,8 +58,8 @@ void narrow_to_bfloats(const Lanes& lanes, const LaneParameters& /*parameters*/)
 template <class Coordinate>
 void offset_lanes(const Lanes& lanes, const LaneParameters& parameters) {
   each_lane<std::int64_t, Coordinate>(
-      lanes, [stride = parameters.stride, extent = parameters.extent](std::int64_t i) {
-        return i >= 0 && i < extent ? i * stride : 2 * kOutsideOffsets;
+      lanes, [stride = parameters.stride, first = parameters.first, end = parameters.end](std::int64_t i) {
+        return i >= first && i < end ? i * stride : 2 * kOutsideOffsets;
       });
 }
 
@@ -92,7 +92,8 @@ LaneFunction encoder(DataType stored) {
 }
 
 LaneFunction offset_function(DataType coordinate) {
-  return coordinate == DataType::Int32 ? offset_lanes<std::int32_t> : offset_lanes<std::int64_t>;
+  return coordinate == DataType::Int32 ? vectorised<offset_lanes<std::int32_t>>()
+                                       : offset_lanes<std::int64_t>;
 }
 
 }  // namespace pumice::cpu

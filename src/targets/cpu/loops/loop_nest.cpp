@@ -7,96 +7,11 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "targets/cpu/loops/nest_analysis.h"
 #include "targets/cpu/loops/tile_program.h"
 
 namespace pumice::cpu {
 namespace {
-
-/// An Operand or a Load, split into what strides alone can follow and the coordinates that are computed.
-struct NestRead {
-  struct Computed {
-    int term;
-    std::int64_t stride, extent;
-  };
-
-  View view;
-  AccessPattern pattern;
-  std::vector<Computed> computed;
-};
-
-class NestAnalysis {
- public:
-  explicit NestAnalysis(const LoopNest& nest)
-      : axes(nest.expr.terms.size()), read_of(axes.size(), -1), is_evaluated(axes.size()), nest_(nest) {
-    for (std::size_t i = 0; i < axes.size(); ++i) axes[i] = analyse(static_cast<int>(i));
-    is_evaluated.back() = true;
-    for (std::size_t i = axes.size(); i-- > 0;)
-      if (is_evaluated[i]) mark_arguments(static_cast<int>(i));
-  }
-
-  /// For each term: the axes on which it depends, and its entry in `reads`.
-  std::vector<AxisSet> axes;
-  std::vector<int> read_of;
-  /// Not so for a coordinate that strides follow.
-  std::vector<bool> is_evaluated;
-  std::vector<NestRead> reads;
-  AxisSet counted = 0;
-
- private:
-  AxisSet analyse(int index) {
-    const Term& term = nest_.expr.terms[index];
-    if (term.op == ScalarOp::Coordinate) return axis_bit(term.index);
-    AxisSet used = 0;
-    if (term.op != ScalarOp::Operand && term.op != ScalarOp::Load) {
-      for (const int arg : term.args) used |= axes[arg];
-      return used;
-    }
-    read_of[index] = static_cast<int>(reads.size());
-    const NestRead& read =
-        reads.emplace_back(term.op == ScalarOp::Load ? split_load(term) : split_operand(term));
-    for (int axis = 0; axis < std::ssize(nest_.extents); ++axis)
-      if (read.pattern.strides[axis] != 0) used |= axis_bit(axis);
-    return used | read.pattern.computed;
-  }
-
-  NestRead split_operand(const Term& term) const {
-    NestRead read{nest_.inputs[term.index].broadcast(nest_.output.sizes)};
-    read.pattern.strides = read.view.strides;
-    read.pattern.strides.resize(nest_.extents.size());
-    return read;
-  }
-
-  NestRead split_load(const Term& term) const {
-    NestRead read{nest_.inputs[term.index], {Ints(nest_.extents.size())}};
-    for (int axis = 0; axis < read.view.rank(); ++axis) {
-      const Term& coordinate = nest_.expr.terms[term.args[axis]];
-      const std::int64_t stride = read.view.strides[axis], extent = read.view.sizes[axis];
-      if (coordinate.op == ScalarOp::Coordinate && nest_.extents[coordinate.index] <= extent) {
-        read.pattern.strides[coordinate.index] += stride;
-      } else if (coordinate.op == ScalarOp::Constant && coordinate.integer >= 0 &&
-                 coordinate.integer < extent) {
-        read.view.byte_offset += coordinate.integer * stride * size_of(read.view.element);
-      } else {
-        read.computed.push_back({term.args[axis], stride, extent});
-        read.pattern.computed |= axes[term.args[axis]];
-      }
-    }
-    return read;
-  }
-
-  void mark_arguments(int index) {
-    const Term& term = nest_.expr.terms[index];
-    if (term.op == ScalarOp::Coordinate) counted |= axis_bit(term.index);
-    if (read_of[index] >= 0) {
-      for (const NestRead::Computed& computed : reads[read_of[index]].computed)
-        is_evaluated[computed.term] = true;
-    } else {
-      for (const int arg : term.args) is_evaluated[arg] = true;
-    }
-  }
-
-  const LoopNest& nest_;
-};
 
 class TileProgramWriter {
  public:
@@ -216,13 +131,14 @@ class TileProgramWriter {
   }
 
   int offset_of_coordinate(const NestRead::Computed& computed) {
-    const auto [known, is_new] = offsets_.try_emplace({computed.term, computed.stride, computed.extent});
+    const auto [known, is_new] =
+        offsets_.try_emplace({computed.term, computed.stride, computed.first, computed.end});
     if (!is_new) return known->second;
     const DataType type = nest_.expr.terms[computed.term].type;
     const DataType wide = type == DataType::Int32 ? type : DataType::Int64;
     const int source = converted(register_of_[computed.term], type, wide);
     const LaneParameters parameters{
-        .type = DataType::Int64, .stride = computed.stride, .extent = computed.extent};
+        .type = DataType::Int64, .stride = computed.stride, .first = computed.first, .end = computed.end};
     return known->second = call(offset_function(wide), parameters, {source});
   }
 
@@ -345,7 +261,8 @@ class TileProgramWriter {
   TileProgram program_;
   /// For each term, the instruction that gives its value.
   std::vector<int> register_of_;
-  std::map<std::array<std::int64_t, 3>, int> offsets_, spreads_;
+  /// Instructions that are already there, by what they compute.
+  std::map<std::array<std::int64_t, 4>, int> offsets_, spreads_;
 };
 
 }  // namespace

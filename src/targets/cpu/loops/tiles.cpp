@@ -8,28 +8,43 @@
 namespace pumice::cpu {
 namespace {
 
-/// Rows are often a few dozen bytes, for which a call to memcpy costs more than the copy.
-template <std::size_t Piece>
-void copy_in_pieces(std::byte* to, const std::byte* from, std::size_t bytes) {
-  for (std::size_t i = 0; i + Piece < bytes; i += Piece) std::memcpy(to + i, from + i, Piece);
-  std::memcpy(to + bytes - Piece, from + bytes - Piece, Piece);
-}
-
 template <class T>
-void copy_tile_row(T* to, std::int64_t to_stride, const T* from, std::int64_t from_stride, int count) {
-  const std::size_t bytes = count * sizeof(T);
-  if (to_stride == 1 && from_stride == 1 && bytes >= 16) {
-    const auto* source = reinterpret_cast<const std::byte*>(from);
-    auto* target = reinterpret_cast<std::byte*>(to);
-    bytes >= 64 ? copy_in_pieces<64>(target, source, bytes) : copy_in_pieces<16>(target, source, bytes);
-  } else if (to_stride == 1 && from_stride == 0) {
-    const T value = *from;
-#pragma omp simd
-    for (int i = 0; i < count; ++i) to[i] = value;
-  } else {
+struct StridedRow {
+  std::int64_t to_stride, from_stride;
+
+  void operator()(T* to, const T* from, int count) const {
 #pragma GCC unroll 4
     for (int i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
   }
+};
+
+/// Rows are often a few dozen bytes, for which a call to memcpy or a loop over the remainder would cost more
+/// than the copy. So the last piece overlaps the one before.
+template <class T, int Bytes, bool Repeats>
+struct RowOfPieces {
+  using Piece [[gnu::vector_size(Bytes)]] = T;
+
+  void operator()(T* to, const T* from, int count) const {
+    constexpr int kLength = Bytes / sizeof(T);
+    Piece piece{};
+    if constexpr (Repeats) piece += *from;
+    const auto move = [&](int first) {
+      if constexpr (!Repeats) std::memcpy(&piece, from + first, Bytes);
+      std::memcpy(to + first, &piece, Bytes);
+    };
+    for (int i = 0; i + kLength < count; i += kLength) move(i);
+    move(count - kLength);
+  }
+};
+
+/// Calls `work` with the fastest way to copy one row.
+template <class T>
+void with_row_copy(const Tile& to, const Tile& from, int columns, auto work) {
+  const std::size_t bytes = to.column_stride == 1 ? columns * sizeof(T) : 0;
+  if (bytes >= 32 && from.column_stride == 0) return work(RowOfPieces<T, 32, true>{});
+  if (bytes >= 32 && from.column_stride == 1) return work(RowOfPieces<T, 32, false>{});
+  if (bytes >= 8 && from.column_stride == 1) return work(RowOfPieces<T, 8, false>{});
+  work(StridedRow<T>{to.column_stride, from.column_stride});
 }
 
 template <class T>
@@ -39,32 +54,38 @@ T* tile_row(const Tile& tile, int row) {
 
 template <class T>
 void copy_tile(Tile to, Tile from, TileSize size) {
-  for (int row = 0; row < size.rows; ++row)
-    copy_tile_row(tile_row<T>(to, row), to.column_stride, tile_row<T>(from, row), from.column_stride,
-                  size.columns);
+  with_row_copy<T>(to, from, size.columns, [=](auto copy_row) {
+    for (int row = 0; row < size.rows; ++row)
+      copy_row(tile_row<T>(to, row), tile_row<T>(from, row), size.columns);
+  });
 }
 
 template <class T>
-void gather_tile(Tile to, Tile from, const TileOffsets& offsets, TileSize size) {
+void gather_tile(Tile to, Tile from, const TileOffsets& shared_offsets, TileSize size) {
+  // A local copy, which the stores below cannot alias.
+  const TileOffsets offsets = shared_offsets;
   const auto outside = static_cast<T>(offsets.outside);
-  for (int row = 0; row < size.rows; ++row) {
-    T* target = tile_row<T>(to, row);
-    const std::int64_t start =
-        offsets.rows != nullptr ? offsets.rows[std::int64_t{row} * offsets.row_step] : 0;
-    if (start < kOutsideOffsets) {
-      copy_tile_row(target, to.column_stride, &outside, 0, size.columns);
-      continue;
+  const auto each_row = [=](auto copy_row) {
+    for (int row = 0; row < size.rows; ++row) {
+      const std::int64_t start =
+          offsets.rows != nullptr ? offsets.rows[std::int64_t{row} * offsets.row_step] : 0;
+      if (start < kOutsideOffsets) {
+        for (int i = 0; i < size.columns; ++i) tile_row<T>(to, row)[i * to.column_stride] = outside;
+      } else {
+        copy_row(tile_row<T>(to, row), tile_row<T>(from, row) + start, row);
+      }
     }
-    const T* source = tile_row<T>(from, row) + start;
-    if (offsets.columns == nullptr) {
-      copy_tile_row(target, to.column_stride, source, from.column_stride, size.columns);
-      continue;
-    }
+  };
+  if (offsets.columns == nullptr)
+    return with_row_copy<T>(to, from, size.columns, [=](auto copy_row) {
+      each_row([=](T* target, const T* source, int /*row*/) { copy_row(target, source, size.columns); });
+    });
+  each_row([=](T* target, const T* source, int row) {
     const std::int64_t* columns = offsets.columns + std::int64_t{row} * offsets.columns_step;
     for (int i = 0; i < size.columns; ++i)
       target[i * to.column_stride] =
           columns[i] < kOutsideOffsets ? outside : source[columns[i] + i * from.column_stride];
-  }
+  });
 }
 
 /// Several running results hide each operation's latency, and fill a vector.
@@ -135,7 +156,7 @@ struct FoldMin {
 
 TileCopy tile_copy(int element_size) {
   switch (element_size) {
-    case 1: return copy_tile<std::uint8_t>;
+    case 1: return vectorised<copy_tile<std::uint8_t>>();
     case 2: return copy_tile<std::uint16_t>;
     case 4: return vectorised<copy_tile<std::uint32_t>>();
     default: return copy_tile<std::uint64_t>;

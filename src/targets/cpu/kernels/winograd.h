@@ -1,0 +1,34 @@
+// 3x3 convolutions by Winograd's method, which gives a tile of m x m pixels for (m + 2)^2 multiplications of
+// each pair of channels instead of 9 m^2:
+//
+//   tile = A^T [ sum over channels of (G filter G^T) * (B^T patch B) ] A
+//
+// The sums are a matrix product for each of the (m + 2)^2 points, which oneDNN runs as a 1x1 convolution.
+#pragma once
+
+#include "targets/cpu/kernels/filter_product.h"
+
+namespace pumice::cpu {
+
+struct WinogradPlan {
+  /// m: 2 or 4.
+  int tile = 0;
+  /// The tiles that are transformed and multiplied at a time.
+  std::int64_t batch = 0;
+  /// For one point, on one thread: the threads share out the points.
+  std::shared_ptr<onednn::Convolution> product;
+};
+
+/// Nothing unless the method applies, and is estimated to be faster.
+std::optional<WinogradPlan> plan_winograd(const KernelBuilder& k, const FilterProduct& product);
+
+/// Plain dense floats, with channels last.
+struct WinogradOperands {
+  View data, bias, sums;
+  bool applies_relu = false;
+};
+
+void add_winograd(KernelBuilder& k, const FilterProduct& product, const WinogradPlan& plan,
+                  const WinogradOperands& operands);
+
+}  // namespace pumice::cpu
