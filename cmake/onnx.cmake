@@ -40,3 +40,12 @@ pumice_sources(pumice_onnx src/onnx src/onnx/operators)
 target_link_libraries(pumice_onnx PUBLIC pumice_runtime PRIVATE pumice_onnx_schema)
 target_compile_options(pumice_onnx PRIVATE -Og)
 target_link_libraries(pumice_compiler PRIVATE pumice_onnx)
+
+# scripts/fuzz configures a build of its own for this, with clang and the sanitizers.
+option(PUMICE_FUZZ "Build pumice-fuzz, with libFuzzer" OFF)
+if(PUMICE_FUZZ)
+  add_executable(pumice-fuzz tests/fuzz/fuzz_reader.cpp tests/onnx/fuzz_readers.cpp tests/onnx/model_writer.cpp)
+  target_include_directories(pumice-fuzz PRIVATE tests)
+  target_link_libraries(pumice-fuzz PRIVATE pumice_compiler)
+  target_link_options(pumice-fuzz PRIVATE -fsanitize=fuzzer)
+endif()

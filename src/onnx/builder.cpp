@@ -5,7 +5,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "ir/expr_builder.h"
+#include "onnx/arrays.h"
 #include "onnx/limits.h"
 #include "reference/interpreter.h"
 
@@ -32,11 +32,23 @@ bool is_small_type(const Type& type) { return is_static(type.shape) && type.coun
 
 bool is_empty_type(const Type& type) { return is_static(type.shape) && type.count() == 0; }
 
+/// Roughly how many steps the reference takes over a node whose sizes are all static.
+double steps_to_compute(const Graph& graph, const Node& node) {
+  Shape for_each_result;
+  if (const auto* loops = node.as<Loops>()) for_each_result = loops->reduced;
+  if (const auto* pool = node.as<Pool>()) for_each_result = to_shape(pool->filter);
+  if (node.as<Conv>() || node.as<ConvTranspose>()) for_each_result = graph.type(node.inputs[1]).shape;
+  if (node.as<MatMul>()) for_each_result = {graph.type(node.inputs[0]).shape.back()};
+  if (node.as<Attention>()) for_each_result = {graph.type(node.inputs[1]).shape[2]};
+  auto steps = static_cast<double>(graph.type(node.output()).count().value());
+  for (const Dim& size : for_each_result) steps *= static_cast<double>(size.value());
+  return steps;
+}
+
 /// Larger results are left to the passes, which record what they fold; so is the decoding of quantized
 /// weights.
 bool folds_at_once(const Graph& graph, const Node& node) {
-  if (const auto* loops = node.as<Loops>(); loops && product(loops->reduced).value() > kSmallTensor)
-    return false;
+  if (steps_to_compute(graph, node) > kSmallTensor * kSmallTensor) return false;
   return is_small_type(graph.type(node.output())) &&
          std::all_of(node.inputs.begin(), node.inputs.end(),
                      [&](ValueId id) { return graph.constant(id) && !graph.type(id).quantization; });
@@ -124,9 +136,32 @@ Array Builder::from_dims(const Shape& dims, const Ints& shape, DataType element)
   return result;
 }
 
+Arrays Builder::checked_where_sizes_are_assumed(const Op& op, Arrays inputs) {
+  for (Array& input : inputs) input = capture(input);
+  if (import_.symbols.empty()) return inputs;
+  std::vector<Type> types;
+  for (const Array& input : inputs) types.push_back(input.type());
+  Formula f(*this);
+  std::optional<Scalar> agree;
+  for (const auto& [a, b] : assumed_equal(op, types)) {
+    std::vector<int> symbols;
+    (a - b).list_symbols(symbols);
+    const auto is_from_data = [&](int symbol) { return import_.symbols[symbol].from_data; };
+    if (!outer_ && std::none_of(symbols.begin(), symbols.end(), is_from_data)) continue;
+    const Scalar same = equal(f.size(a, DataType::Int64), f.size(b, DataType::Int64));
+    agree = agree ? *agree & same : same;
+  }
+  if (!agree) return inputs;
+  const Array holds = f.loops({}, *agree);
+  for (Array& input : inputs) {
+    if (!is_constant(input)) input = provided_that(input, holds);
+  }
+  return inputs;
+}
+
 NodeId Builder::append(Op op, const Arrays& inputs) {
   std::vector<ValueId> ids;
-  for (const Array& input : inputs) ids.push_back(capture(input).id);
+  for (const Array& input : checked_where_sizes_are_assumed(op, inputs)) ids.push_back(input.id);
   if (graph_->symbols.size() != import_.symbols.size()) graph_->symbols = import_.symbols;
   const NodeId node = graph_->add_node(std::move(op), std::move(ids), origin_);
   for (const ValueId output : graph_->node(node).outputs) {
@@ -140,9 +175,11 @@ NodeId Builder::append(Op op, const Arrays& inputs) {
 Arrays Builder::add_node(Op op, const Arrays& inputs) {
   const Node& node = graph_->node(append(std::move(op), inputs));
   const bool constant = !node.outputs.empty() && !needs_a_run(*graph_, node) &&
-                        std::all_of(node.inputs.begin(), node.inputs.end(), [&](ValueId id) {
-                          return is_constant({this, id});
-                        });
+                        std::all_of(node.inputs.begin(), node.inputs.end(),
+                                    [&](ValueId id) {
+                                      return is_constant({this, id});
+                                    }) &&
+                        steps_to_compute(*graph_, node) <= kMostComputedSteps;
   Arrays outputs;
   for (const ValueId output : node.outputs) outputs.push_back(array(output, constant));
   return outputs;
@@ -265,9 +302,6 @@ void Builder::capture_as_input(Array outer) {
 
 void Builder::compute(NodeId id) {
   const Node& node = graph_->node(id);
-  if (graph_->type(node.output()).bytes().value() > kLargestComputedBytes) {
-    refuse("it needs the value of a computed constant of more than 1 GiB", "store the constant in the model");
-  }
   std::vector<Tensor> inputs;
   for (const ValueId input : node.inputs) {
     inputs.push_back(graph_->constant(input) ? *graph_->constant(input) : computed_.at(input));

@@ -120,6 +120,9 @@ class Builder {
 
  private:
   Array array(ValueId id, bool is_constant);
+  /// Sizes that a node takes to be equal become conditions on the engine's input shapes. Those that come from
+  /// data, or that matter only in a subgraph, cannot be, so the run checks them.
+  Arrays checked_where_sizes_are_assumed(const Op& op, Arrays inputs);
   NodeId append(Op op, const Arrays& inputs);
   Array folded(NodeId node);
   Array from_ratios(const Ratios& ratios, Array computed);

@@ -43,7 +43,7 @@ Array as_declared(Builder& builder, const Declaration& declared, const Item& ite
 /// Larger ones are data: to fix one in the engine is never what its user wants.
 bool is_small_input(const DeclaredInput& input) {
   if (std::any_of(input.shape.begin(), input.shape.end(), [](std::int64_t size) { return size < 0; })) {
-    return input.shape.size() == 1;
+    return input.shape.size() == 1 && !is_float(input.type);
   }
   check_size(input.shape, size_of(input.type), "input " + in_quotes(input.name));
   return element_count(input.shape) <= kSmallTensor;

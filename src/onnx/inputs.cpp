@@ -72,7 +72,11 @@ class InputBinder {
 
   void check_name(const std::string& name, std::string_view flag) const {
     const std::vector<Declaration>& declared = builder_.import().model.graph.inputs;
-    const auto has_name = [&](const Declaration& input) { return input.name == name; };
+    const auto has_name = [&](const Declaration& input) {
+      // A weight that is listed as an input takes another value, but keeps its shape.
+      return input.name == name &&
+             (flag == "--value" || std::count(inputs_.begin(), inputs_.end(), &input) != 0);
+    };
     if (name.empty() ? inputs_.size() == 1 : std::any_of(declared.begin(), declared.end(), has_name)) return;
     std::vector<std::string> names;
     for (const Declaration* input : inputs_) names.push_back(in_quotes(input->name));

@@ -10,8 +10,10 @@ constexpr int kMostAxes = 32;
 /// Coordinates are Int32.
 constexpr std::int64_t kLongestAxis = 0x7fffffff;
 constexpr std::int64_t kLargestTensorBytes = std::int64_t{1} << 40;
-/// Of a tensor that is computed, or filled in from a sparse one, while the model is read.
-constexpr std::int64_t kLargestComputedBytes = std::int64_t{1} << 30;
+/// Of a sparse tensor, once it is filled in.
+constexpr std::int64_t kLargestFilledBytes = std::int64_t{1} << 30;
+/// Elements times the terms of each, for a node to count as a constant while the model is read.
+constexpr double kMostComputedSteps = 1 << 27;
 /// Of subgraphs and function calls together.
 constexpr int kDeepestNesting = 64;
 /// With functions written out and loops unrolled.

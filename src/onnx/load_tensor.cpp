@@ -70,7 +70,7 @@ Tensor filled_in(const StoredTensor& stored, const std::map<std::string, Bytes>&
   const Ints indices = to_ints(stored_indices);
   const Ints extents = stored_indices.rank() == 2 ? stored.shape : Ints{element_count(stored.shape)};
   const std::int64_t width = size_of(values.type());
-  require(element_count(stored.shape) * width <= kLargestComputedBytes, "is over 1 GiB once it is filled in");
+  require(element_count(stored.shape) * width <= kLargestFilledBytes, "is over 1 GiB once it is filled in");
   require(std::ssize(indices) == values.count() * std::ssize(extents),
           "has more or fewer indices than values");
   Tensor dense(values.type(), stored.shape);

@@ -9,6 +9,8 @@ std::string wire_varint(std::uint64_t number) {
   return bytes + static_cast<char>(number);
 }
 
+}  // namespace
+
 std::string wire_field(std::uint64_t field, std::int64_t number) {
   return wire_varint(field * 8) + wire_varint(number);
 }
@@ -16,8 +18,6 @@ std::string wire_field(std::uint64_t field, std::int64_t number) {
 std::string wire_field(std::uint64_t field, std::string_view contents) {
   return wire_varint(field * 8 + 2) + wire_varint(contents.size()) + std::string(contents);
 }
-
-}  // namespace
 
 ModelWriter& ModelWriter::input(const std::string& name, const Ints& shape, DataType type) {
   std::string dims;

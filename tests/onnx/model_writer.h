@@ -11,6 +11,9 @@ namespace pumice::test {
 
 using Names = std::vector<std::string>;
 
+std::string wire_field(std::uint64_t field, std::int64_t number);
+std::string wire_field(std::uint64_t field, std::string_view contents);
+
 class ModelWriter {
  public:
   explicit ModelWriter(int opset = 13) : opset_(opset) {}

@@ -1,15 +1,14 @@
 // The node tests that the `onnx` package ships, on the reference and on each device that is present.
 //
 // They are looked for in .venv. --onnx-tests=FOLDER names another folder of tests in ONNX's backend layout.
-#include <glob.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include "base/errors.h"
 #include "base/files.h"
 #include "onnx/import.h"
+#include "onnx/node_test_folder.h"
 #include "pumice/build.h"
 #include "pumice/devices.h"
 #include "reference/interpreter.h"
@@ -40,25 +39,6 @@ constexpr ExpectedRefusal kExpectedRefusals[] = {
     {"test_bitcast", "BitCast"},
 };
 
-std::vector<std::string> paths_matching(const std::string& pattern) {
-  glob_t found{};
-  glob(pattern.c_str(), 0, nullptr, &found);
-  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  return paths;
-}
-
-std::string node_test_folder() {
-  constexpr std::string_view kFlag = "--onnx-tests=";
-  std::ifstream arguments("/proc/self/cmdline");
-  for (std::string argument; std::getline(arguments, argument, '\0');) {
-    if (argument.starts_with(kFlag)) return argument.substr(kFlag.size());
-  }
-  const std::vector<std::string> found =
-      paths_matching(PUMICE_SOURCE_DIR "/.venv/lib/python*/site-packages/onnx/backend/test/data/node");
-  return found.empty() ? "" : found.front();
-}
-
 bool gpu_is_present() {
   const std::vector<DeviceInfo> devices = list_devices();
   return std::any_of(devices.begin(), devices.end(),
@@ -75,9 +55,9 @@ void PrintTo(const NodeCase& each, std::ostream* out) { *out << each.name; }
 
 std::vector<NodeCase> node_cases(std::optional<Device> device) {
   std::vector<NodeCase> cases;
-  const std::string root = node_test_folder();
+  const std::string root = test::node_test_folder();
   if (root.empty() || (device == Device::Cuda && !gpu_is_present())) return cases;
-  for (const std::string& model : paths_matching(root + "/*/model.onnx")) {
+  for (const std::string& model : test::paths_matching(root + "/*/model.onnx")) {
     const std::string folder = model.substr(0, model.rfind('/'));
     cases.push_back({folder, folder.substr(root.size() + 1), device});
   }
@@ -154,7 +134,7 @@ class OnnxNode : public testing::TestWithParam<NodeCase> {
 };
 
 TEST_P(OnnxNode, MatchesOrIsRefusedByName) {
-  const std::vector<std::string> data_sets = paths_matching(GetParam().folder + "/test_data_set_*");
+  const std::vector<std::string> data_sets = test::paths_matching(GetParam().folder + "/test_data_set_*");
   ASSERT_FALSE(data_sets.empty());
   for (const std::string& data_set : data_sets) {
     std::vector<Tensor> actual;
@@ -187,12 +167,13 @@ INSTANTIATE_TEST_SUITE_P(Cpu, OnnxNode, testing::ValuesIn(node_cases(Device::Cpu
 INSTANTIATE_TEST_SUITE_P(Cuda, OnnxNode, testing::ValuesIn(node_cases(Device::Cuda)), node_case_name);
 
 TEST(OnnxNodeTests, AreInstalled) {
-  if (node_test_folder().empty()) GTEST_SKIP() << "needs the onnx package in .venv, or --onnx-tests=FOLDER";
-  EXPECT_FALSE(node_cases({}).empty()) << "there are no tests in " << node_test_folder();
+  if (test::node_test_folder().empty())
+    GTEST_SKIP() << "needs the onnx package in .venv, or --onnx-tests=FOLDER";
+  EXPECT_FALSE(node_cases({}).empty()) << "there are no tests in " << test::node_test_folder();
 }
 
 TEST(OnnxNodeTests, RunOnAGpu) {
-  if (node_test_folder().empty() || !gpu_is_present()) GTEST_SKIP() << "needs the node tests and a GPU";
+  if (test::node_test_folder().empty() || !gpu_is_present()) GTEST_SKIP() << "needs the node tests and a GPU";
   EXPECT_EQ(node_cases(Device::Cuda).size(), node_cases({}).size());
 }
 

@@ -1,6 +1,7 @@
 """The tests drive build/pumice as a user does. `pytest tests/python --device cuda` runs them on a GPU."""
 
 import pytest
+
 from harness import ROOT, Pumice
 
 

@@ -9,6 +9,7 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
+
 from harness import assert_close, floats, ints, make_model, run_in_onnx_runtime
 
 IMAGE = {"x": floats(1, 3, 8, 8)}
@@ -180,7 +181,8 @@ def test_an_input_whose_size_overflows(pumice):
 
 def test_all_unsupported_operators_are_listed_at_once(pumice):
     body = """a = local.Warp (x) b = RandomUniformLike (a) c = local.Warp (b)
-              y = If (c) <then_branch = t () => (d) { d = Gelu (c) }, else_branch = e () => (f) { f = Relu (c) }>"""
+              y = If (c) <then_branch = t () => (d) { d = Gelu (c) },
+                          else_branch = e () => (f) { f = Relu (c) }>"""
     message = pumice.refusal(make_model(body, IMAGE))
     assert_mentions(
         message, "3 operators", '"Warp:a", "Warp:c"', "RandomUniformLike:b", "Gelu in opset 13", "Gelu:d"
@@ -216,3 +218,17 @@ def test_a_function_that_calls_itself(pumice):
 
 def test_functions_that_double_at_each_level(pumice):
     assert_mentions(pumice.refusal(chain_of_functions(50, "t = {0} (x) y = {0} (t)")), "2000000 nodes")
+
+
+def test_weights_beyond_2_gib_in_external_data(pumice):
+    """The file is sparse, so it takes no room on the disk."""
+    rows, row = 2**19 + 8, floats(1, 1024)
+    model = make_model("y = Gather (table, last)", {}, weights={"last": ints(rows - 1)})
+    table = model.graph.initializer.add(name="table", dims=[rows, 1024], data_type=onnx.TensorProto.FLOAT)
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table.bin")
+    with (pumice.folder / "table.bin").open("wb") as file:
+        file.seek((rows - 1) * row.nbytes)
+        file.write(row.tobytes())
+    (path := pumice.folder / "large.onnx").write_bytes(model.SerializeToString())
+    assert_close(pumice.run(path, {}), [row])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from harness import floats, ints, make_model
 
 X = floats(6, 20)
@@ -20,7 +21,8 @@ IS_POSITIVE = "s = ReduceSum <keepdims = 0> (x) c = Greater (s, edge)"
 BODIES = {
     "if": IS_POSITIVE
     + """ r = Relu (x) e = Exp (x)
-        y = If (c) <then_branch = t () => (a) { a = MatMul (r, w) }, else_branch = e () => (b) { b = Add (e, x) }>""",
+        y = If (c) <then_branch = t () => (a) { a = MatMul (r, w) },
+                    else_branch = e () => (b) { b = Add (e, x) }>""",
     "if with different sizes": IS_POSITIVE
     + """ z = If (c) <then_branch = t () => (a) { a = Slice (x, zero, two) },
                       else_branch = e () => (b) { b = Concat <axis = 0> (x, x) }>
@@ -32,11 +34,13 @@ BODIES = {
     "if in a loop": """
         y = Loop (five, , x) <body = g (int64 i, bool go, v) => (again, next) {
             again = Identity (go) s = ReduceSum <keepdims = 0> (v) c = Greater (s, edge)
-            next = If (c) <then_branch = t () => (a) { a = Sub (x, v) }, else_branch = e () => (b) { b = MatMul (v, w) }>
+            next = If (c) <then_branch = t () => (a) { a = Sub (x, v) },
+                           else_branch = e () => (b) { b = MatMul (v, w) }>
         }>""",
     "window that moves with the trip": """
         y = Loop (five, yes) <body = g (int64 i, bool go) => (again, part) {
-            again = Identity (go) begin = Unsqueeze (i, zero) end = Add (begin, two) part = Slice (x, begin, end) }>""",
+            again = Identity (go) begin = Unsqueeze (i, zero)
+            end = Add (begin, two) part = Slice (x, begin, end) }>""",
     "value that grows": """
         y = Loop (five, yes, x) <body = g (int64 i, bool go, v) => (again, next) {
             again = Identity (go) e = Sin (v) next = Concat <axis = 0> (x, e) }>""",
@@ -82,7 +86,8 @@ def test_functions_with_attributes_defaults_and_nesting(pumice):
         <domain: "local", opset_import: ["" : 13]>
         Leaky <slope: float = 0.25> (x) => (y) { y = LeakyRelu <alpha: float = @slope> (x) }
         <domain: "local", opset_import: ["" : 13, "local" : 1]>
-        Block <inner> (x, shape) => (y) { t = local.Leaky <slope: float = @inner> (x) y = Reshape (t, shape) }"""
+        Block <inner> (x, shape) => (y) {
+            t = local.Leaky <slope: float = @inner> (x) y = Reshape (t, shape) }"""
     inputs = {"x": X, "shape": ints(3, -1)}
     body = "t = local.Leaky (x) y = local.Block <inner = 0.5> (t, shape)"
     pumice.check(make_model(body, inputs, functions=functions), inputs)

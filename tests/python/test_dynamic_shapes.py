@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from harness import assert_close, floats, ints, make_model
 
 IMAGE = {"x": floats(1, 4, 8, 8)}
@@ -27,20 +28,25 @@ BODIES = {
     "flatten": "s = Shape (x) n = Slice (s, zero, one) t = Concat <axis = 0> (n, rest) y = Reshape (x, t)",
     "heads": "t = Concat <axis = 0> (zero, two, rest, two) y = Reshape (x, t)",
     "same padding": 'y = Conv <auto_pad = "SAME_UPPER", strides = [2, 3]> (x, w)',
-    "ceil pool": "y = AveragePool <kernel_shape = [3, 2], strides = [2, 3], pads = [1, 1, 1, 1], ceil_mode = 1> (x)",
+    "ceil pool": """
+        y = AveragePool <kernel_shape = [3, 2], strides = [2, 3], pads = [1, 1, 1, 1], ceil_mode = 1> (x)""",
     "slice to the end": "y = Slice (x, one, end, three, two)",
     "reverse": "y = Slice (x, rest, zero, two, rest)",
     "last column": "y = Gather <axis = 3> (x, last)",
     "positions": "s = Shape <start = 3> (x) p = Slice (table, zero, s) y = Add (x, p)",
-    "range": "s = Shape (x) n = Gather (s, last) r = Range (first, n, step) p = Gather (table, r) y = Mul (x, p)",
+    "range": """
+        s = Shape (x) n = Gather (s, last) r = Range (first, n, step) p = Gather (table, r) y = Mul (x, p)""",
     "size as data": "s = Size (x) f = Cast <to = 1> (s) y = Div (x, f)",
     "expand": "s = Shape (x) m = Equal (s, rest) t = Where (m, one, s) y = Expand (factor, t)",
-    "mask": "s = Shape <start = 2> (x) m = ConstantOfShape <value = float[1] {2}> (s) t = Trilu (m) y = Add (x, t)",
+    "mask": """
+        s = Shape <start = 2> (x) m = ConstantOfShape <value = float[1] {2}> (s)
+        t = Trilu (m) y = Add (x, t)""",
     "tile": "s = Shape <end = 1> (x) r = Concat <axis = 0> (one, s, one, two) y = Tile (x, r)",
     "resize by scales": 'y = Resize <mode = "linear"> (x, , scales)',
     "resize by float arithmetic": """
-        s = Shape <start = 2> (x) f = Cast <to = 1> (s) m = Mul (f, factor) r = Floor (m) i = Cast <to = 7> (r)
-        p = Shape <end = 2> (x) t = Concat <axis = 0> (p, i) y = Resize <mode = "linear"> (x, , , t)""",
+        s = Shape <start = 2> (x) f = Cast <to = 1> (s) m = Mul (f, factor) r = Floor (m)
+        i = Cast <to = 7> (r) p = Shape <end = 2> (x) t = Concat <axis = 0> (p, i)
+        y = Resize <mode = "linear"> (x, , , t)""",
     "resize by a quotient of shapes": """
         c = Conv (x, w) s = Shape (x) f = Cast <to = 1> (s) t = Add (s, s) g = Cast <to = 1> (t)
         q = Div (g, f) y = Resize (c, , q)""",
@@ -114,6 +120,13 @@ def test_counts_that_come_from_data(pumice, body):
     counted = "p = Greater (x, edge) c = Cast <to = 7> (p) n = ReduceSum (c) "
     model = make_model(counted + body, {"x": floats(100)}, weights={"zero": ints(0), "edge": np.float32(0.5)})
     pumice.check_engine(model, [{"x": floats(100, seed=seed)} for seed in range(2)])
+
+
+def test_counts_from_data_that_must_agree_are_checked(pumice):
+    inputs = {"a": np.float32([0, 1, 2, 3]), "b": np.float32([4, 5, 0, 6])}
+    model = make_model("i = NonZero (a) j = NonZero (b) y = Add (i, j)", inputs)
+    pumice.check_engine(model, [inputs])
+    assert "Add:y" in pumice.failed_run(model, {"a": inputs["a"], "b": np.float32([1, 1, 0, 0])})
 
 
 def test_an_unbounded_size_from_data_is_refused(pumice):

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+
 from harness import floats, ints, make_model
 
 IMAGE = floats(2, 4, 7, 9)
@@ -158,7 +159,8 @@ def test_recurrent_layers_both_ways_with_lengths(pumice, op, gates, attributes):
 def test_a_float16_model_keeps_its_types(pumice):
     inputs = {"x": np.float16(IMAGE)}
     weights = {"w": np.float16(floats(8, 4, 3, 3)), "m": np.float16(floats(8, 5))}
-    body = "c = Conv (x, w) y = Relu (c) p = GlobalAveragePool (y) f = Flatten (p) g = Gemm (f, m) z = Softmax (g)"
+    body = """c = Conv (x, w) y = Relu (c) p = GlobalAveragePool (y)
+              f = Flatten (p) g = Gemm (f, m) z = Softmax (g)"""
     pumice.check(make_model(body, inputs, 13, "y, z", weights), inputs, tolerance=2e-3)
 
 

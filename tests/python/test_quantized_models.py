@@ -3,8 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from harness import floats, ints, make_model
 from onnxruntime import quantization
+
+from harness import floats, ints, make_model
 
 X = floats(1, 8, 10, 10)
 SCALES = {"s": np.float32(0.011), "t": np.float32(0.023), "z": np.int8(-5), "u": np.uint8(120)}
@@ -23,7 +24,8 @@ class Samples(quantization.CalibrationDataReader):
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_what_onnx_runtimes_quantizer_writes(pumice, form, per_channel):
     body = """
-        a = Conv <pads = [1, 1, 1, 1]> (x, w, b) r = LeakyRelu (a) s = Add (r, x) g = Sigmoid (s) m = Mul (s, g)
+        a = Conv <pads = [1, 1, 1, 1]> (x, w, b) r = LeakyRelu (a) s = Add (r, x)
+        g = Sigmoid (s) m = Mul (s, g)
         p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (m)
         q = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (s)
         j = Concat <axis = 1> (p, q) v = GlobalAveragePool (j) f = Flatten (v)
@@ -63,14 +65,16 @@ BODIES = {
                 r = QuantizeLinear (d, t, u) y = DequantizeLinear (r, t, u)""",
     "moves on codes": """
         q = QuantizeLinear (x, s, u) p = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (q)
-        j = Concat <axis = 1> (p, q) r = Reshape (j, shape) m = Transpose (r) y = DequantizeLinear (m, s, u)""",
+        j = Concat <axis = 1> (p, q) r = Reshape (j, shape)
+        m = Transpose (r) y = DequantizeLinear (m, s, u)""",
     "codes of two scales joined": """
         q = QuantizeLinear (x, s, z) r = QuantizeLinear (x, t, z) j = Concat <axis = 1> (q, r)
         y = DequantizeLinear (j, s, z)""",
     "padding with code 0": "q = QuantizeLinear (x, s, u) p = Pad (q, pads) y = DequantizeLinear (p, s, u)",
     "per channel on activations": "q = QuantizeLinear (x, cs, cz) y = DequantizeLinear (q, cs, cz)",
     "a zero point for each filter": """
-        q = QuantizeLinear <axis = 0> (w, cs, cz) d = DequantizeLinear <axis = 0> (q, cs, cz) y = Conv (x, d)""",
+        q = QuantizeLinear <axis = 0> (w, cs, cz) d = DequantizeLinear <axis = 0> (q, cs, cz)
+        y = Conv (x, d)""",
     "one weight under two scales": """
         q = QuantizeLinear (w, s) a = DequantizeLinear (q, s) b = DequantizeLinear (q, t)
         c = Conv (x, a) d = Conv (x, b) y = Add (c, d)""",

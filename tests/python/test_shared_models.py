@@ -2,6 +2,7 @@
 
 import onnx
 import pytest
+
 from harness import SHARED, assert_close
 
 FOLDERS = sorted(

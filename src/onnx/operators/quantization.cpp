@@ -86,7 +86,6 @@ Array centred_codes(Array x, std::optional<Array> zero_point) {
 }
 
 Array quantized_by_arithmetic(Array x, const Scaling& s, DataType codes) {
-  require(size_of(codes) <= 2 && !is_float(codes), "its codes must be integers of 8 or 16 bits");
   Formula f(x);
   const Scalar real = cast(f(x), DataType::Float32);
   Scalar steps = apply(ScalarOp::Round, {real / cast(f(spread_over(s.scale, s, x)), DataType::Float32)});
@@ -96,15 +95,17 @@ Array quantized_by_arithmetic(Array x, const Scaling& s, DataType codes) {
 
 Array quantized(Array x, const Scaling& s, DataType codes) {
   Builder& builder = *x.builder;
-  if (builder.is_constant(x))
-    return builder.constant(*builder.constant_value(quantized_by_arithmetic(x, s, codes)));
+  require(size_of(codes) <= 2 && !is_float(codes), "its codes must be integers of 8 or 16 bits");
   const auto storage = as_storage(s, x, codes);
   if (const auto* why = std::get_if<std::string>(&storage)) {
-    note_arithmetic(builder, *why);
+    if (!builder.is_constant(x)) note_arithmetic(builder, *why);
     return quantized_by_arithmetic(x, s, codes);
   }
+  const Type type{codes, x.shape(), std::get<Quantization>(storage)};
+  if (const std::optional<Tensor> weights = builder.constant_value(x))
+    return builder.constant(encode(*weights, type));
   if (x.computed_as() != DataType::Float32) x = convert(x, DataType::Float32);
-  return builder.store_as(x, {codes, {}, std::get<Quantization>(storage)});
+  return builder.store_as(x, type);
 }
 
 Array dequantized(Array x, const Scaling& s, DataType real = DataType::Float32) {
