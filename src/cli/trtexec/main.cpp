@@ -57,7 +57,7 @@ std::string precision_flag(const Arguments& arguments, Device device) {
 }
 
 std::string sparsity_flag(const Arguments& arguments) {
-  const std::string mode = arguments.text("sparsity");
+  std::string mode = arguments.text("sparsity");
   if (!arguments.has("sparsity") || mode == "disable") return "off";
   if (mode == "enable") return "auto";
   if (mode == "force") return mode;
