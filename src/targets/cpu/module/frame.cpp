@@ -102,6 +102,20 @@ void Frame::run_step(int index) {
   for (const std::function<void()>& action : kernel_for(steps_[index]).actions) action();
 }
 
+Kernel Frame::describe_step(int index) {
+  const Step& step = steps_[index];
+  try {
+    return build_kernel(step, true);
+  } catch (const Error& error) {
+    // The value that stands in for a size from data may be one that the model can never meet.
+    const auto comes_from_data = [&](int symbol) { return model_.program.graph.symbols[symbol].from_data; };
+    if (error.kind() == ErrorKind::Internal ||
+        std::none_of(step.symbols.begin(), step.symbols.end(), comes_from_data))
+      throw;
+    return {.name = "chosen once its sizes are known"};
+  }
+}
+
 const Kernel& Frame::kernel_for(Step& step) {
   const auto matches = [&](const std::pair<Ints, Kernel>& entry) {
     return std::equal(step.symbols.begin(), step.symbols.end(), entry.first.begin(),

@@ -48,7 +48,7 @@ class Frame {
   /// So that the first run does not wait for them.
   void prepare_static_steps();
   /// The kernel for the symbols' present values. It cannot run.
-  Kernel describe_step(int index) { return build_kernel(steps_[index], true); }
+  Kernel describe_step(int index);
   /// The frame of an If's branch or a Loop's body.
   Frame& inner(const Graph& subgraph);
 
