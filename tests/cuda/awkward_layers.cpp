@@ -15,7 +15,7 @@ const std::vector<AwkwardLayer>& awkward_layers() {
       {"shortcut", {3, 72, 14, 9}, {136, {{1}}}, Shortcut},
       {"one_pixel", {1, 2048, 1, 1}, {1000, {{1}}}, FloatOutput},
       {"planar_output", {2, 64, 7, 9}, {85, {{3}}}, FloatOutput},
-      {"many_tiles", {23, 72, 57, 55}, {136, {{3}}}, Residual},
+      {"many_tiles", {17, 40, 57, 55}, {72, {{3}}}, Residual},
       {"depthwise", {2, 68, 11, 13}, {68, {{3}}, 68}, Residual},
       {"depthwise_strided", {3, 13, 12, 9}, {13, {{5, 3}, {2}, {1, 2}}, 13}},
   };

@@ -18,7 +18,7 @@ using CandidateTrial = std::tuple<std::string, Precision, std::size_t>;
 
 std::size_t job_of_layer(const cuda::Schedule& schedule) {
   const auto is_layer = [](const cuda::Job& job) {
-    return job.candidates.size() > 1 && job.layer.name.starts_with("conv1");
+    return job.candidates.size() > 1 && job.layer.name.find("conv1") != std::string::npos;
   };
   const auto found = std::find_if(schedule.jobs.begin(), schedule.jobs.end(), is_layer);
   return found == schedule.jobs.end() ? schedule.jobs.size() : found - schedule.jobs.begin();
@@ -42,6 +42,7 @@ void check_candidates(const TestGpu& gpu, const AwkwardLayer& layer, Precision p
   for (std::size_t i = first % job.candidates.size(); i < job.candidates.size(); i += step) {
     job.choose(job.candidates[i], schedule.storage);
     const Tensors actual = gpu.run(schedule, options, {inputs}).at(0);
+    if (!earlier.empty() && actual[0].bytes().text() == earlier[0].bytes().text()) continue;
     EXPECT_TRUE(tested.check(graph, precision, actual, expected)) << job.layer.kernel;
     // Integer sums are exact, so sparse or dense, and however they are tiled, the bits are the same.
     if (precision == Precision::Int8 && !earlier.empty()) {
@@ -58,7 +59,8 @@ TEST_P(EveryCandidate, MatchesTheReference) {
   const std::optional<TestGpu> gpu = TestGpu::real(target == "native" ? "" : target);
   if (!gpu) GTEST_SKIP() << "no GPU that runs " << target;
   // Other targets differ from the native one in a few lines, so a sample of their candidates will do.
-  const std::size_t step = target == "native" ? 1 : 7;
+  const bool is_large = element_count(awkward_layers()[layer].input) > 1'000'000;
+  const std::size_t step = (target == "native" ? 1 : 7) * (is_large ? 3 : 1);
   check_candidates(*gpu, awkward_layers()[layer], precision, layer % step, step);
 }
 

@@ -41,7 +41,7 @@ TEST_P(Compiles, Convolutions) {
     const Case tested = awkward_case(layer, precision, true);
     cuda::Schedule schedule = schedule_for(tested.graph(), target(), tested.options(precision));
     for (const cuda::Job& job : schedule.jobs) {
-      if (job.candidates.size() == 1 || !job.layer.name.starts_with("conv1")) continue;
+      if (job.candidates.size() == 1 || job.layer.name.find("conv1") == std::string::npos) continue;
       std::vector<const cuda::Candidate*> own;
       for (const cuda::Candidate& candidate : job.candidates)
         if (GetParam() != 90 || !candidate.label.starts_with("mma")) own.push_back(&candidate);
