@@ -22,3 +22,5 @@ target_link_libraries(pumice_cpu PRIVATE pumice_runtime ${ONEDNN_LIBRARY} OpenMP
 target_compile_options(pumice_cpu PRIVATE -fno-math-errno -fno-trapping-math)
 set_target_properties(pumice_cpu PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_compile_definitions(pumice_cpu PRIVATE PUMICE_MODULE_VERSION="${PROJECT_VERSION}")
+# A step of these loops is often one operation, which the loop's own counting would outweigh.
+set_source_files_properties(${cpu_folder}/loops/lanes.cpp PROPERTIES COMPILE_OPTIONS -funroll-loops)

@@ -40,7 +40,7 @@ void softmax_of_block(const float* from, float* to, std::int64_t rows, std::int6
 #pragma omp simd
   for (std::int64_t i = 0; i < count; ++i) {
     const float power = vector_math::floored_exp(to[i]);
-    to[i] = to[i] < -86 ? 0 : power;
+    to[i] = vector_math::keep_nan(to[i], to[i] < -86 ? 0 : power);
   }
   for (float* row = to; row < to + count; row += length) {
     const float factor = 1 / sum_over_row(row, length, [](float x) { return x; });
@@ -52,8 +52,8 @@ void softmax_of_block(const float* from, float* to, std::int64_t rows, std::int6
 void log_softmax_of_block(const float* from, float* to, std::int64_t rows, std::int64_t length) {
   for (std::int64_t row = 0; row < rows; ++row, from += length, to += length) {
     subtract_row_maximum(from, to, length);
-    const float shift =
-        std::log(sum_over_row(to, length, [](float x) { return vector_math::floored_exp(x); }));
+    const float shift = std::log(sum_over_row(
+        to, length, [](float x) { return vector_math::keep_nan(x, vector_math::floored_exp(x)); }));
 #pragma omp simd
     for (std::int64_t i = 0; i < length; ++i) to[i] -= shift;
   }

@@ -2,6 +2,7 @@
 // fits, each within a unit or two in the last place.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -25,6 +26,19 @@ inline float clamp(float x, float low, float high) {
   return high < raised ? high : raised;
 }
 
+/// For `low` below zero and `high` above. A NaN becomes one of them. Compilers turn comparisons of floats
+/// with constants into branches, and compute what follows once for each; these on the bits stay two
+/// instructions.
+inline float clamp_bits(float x, float low, float high) {
+  const std::int32_t lowered = std::min(std::bit_cast<std::int32_t>(x), std::bit_cast<std::int32_t>(high));
+  return from_bits(std::min(static_cast<std::uint32_t>(lowered), bits_of(low)));
+}
+
+/// `result`, or a NaN if `x` is one.
+inline float keep_nan(float x, float result) {
+  return from_bits(bits_of(result) | -static_cast<std::uint32_t>(std::isnan(x)));
+}
+
 /// Adding it rounds a small float to an integer, which then lies in the low bits.
 constexpr float kRounder = 0x1.8p23F;
 
@@ -38,24 +52,28 @@ inline SplitExp split_exp(float x) {
   const float shifted = x * 1.44269504F + kRounder, power = shifted - kRounder;
   // The first part of log(2) is short, so that its product is exact.
   const float r = x - power * 0.693359375F + power * 2.12194440e-4F;
-  return {polynomial(r, 0.00139505237F, 0.00836890824F, 0.0416662053F, 0.166665187F, 0.5F, 1.0F, 1.0F),
-          static_cast<std::int32_t>(bits_of(shifted) - bits_of(kRounder))};
+  // In pairs, since these loops wait on the latency of their chains rather than on the number of operations.
+  const float square = r * r;
+  const float tail =
+      polynomial(square, 0.00139505237F, 0.00836890824F * r + 0.0416662053F, 0.166665187F * r + 0.5F);
+  return {(tail * square + r) + 1, static_cast<std::int32_t>(bits_of(shifted) - bits_of(kRounder))};
 }
 
 inline float power_of_two(std::int32_t power) {
   return from_bits((static_cast<std::uint32_t>(power) + 127) << 23);
 }
 
-/// It stops falling at e^-86, and so never makes a subnormal, which is slow on many processors.
+/// It stops falling at e^-86, and so never makes a subnormal, which is slow on many processors. It loses a
+/// NaN.
 inline float floored_exp(float x) {
-  const SplitExp split = split_exp(clamp(x, -86, 89));
-  return (split.mantissa + split.mantissa) * power_of_two(split.power - 1);
+  const SplitExp split = split_exp(clamp_bits(x, -86, 89));
+  return 2 * split.mantissa * power_of_two(split.power - 1);
 }
 
 inline float exp(float x) {
-  const SplitExp split = split_exp(clamp(x, -104, 89));
+  const SplitExp split = split_exp(clamp_bits(x, -104, 89));
   const std::int32_t half = split.power >> 1;
-  return split.mantissa * power_of_two(half) * (x < -104 ? 0 : power_of_two(split.power - half));
+  return keep_nan(x, split.mantissa * power_of_two(half) * (x < -104 ? 0 : power_of_two(split.power - half)));
 }
 
 /// log((1 + s) / (1 - s)), for |s| up to 1 / 3.
@@ -76,7 +94,7 @@ inline float log(float x) {
   return x > 0 ? positive : other;
 }
 
-inline float sigmoid(float x) { return 1 / (1 + floored_exp(-x)); }
+inline float sigmoid(float x) { return keep_nan(x, 1 / (1 + floored_exp(-x))); }
 inline float silu(float x) { return x / (1 + floored_exp(-x)); }
 
 inline float softplus(float x) {
@@ -89,7 +107,7 @@ inline float tanh(float x) {
   const float near = x * polynomial(square, -0.00571704451F, 0.0206505868F, -0.0537434979F, 0.133314913F,
                                     -0.333332839F, 1.0F);
   const float far = std::copysign(1 - 2 / (floored_exp(2 * std::fabs(x)) + 1), x);
-  return square < 0.39F ? near : far;
+  return square > 0.39F ? far : near;
 }
 
 /// The chance that a standard normal variable exceeds x, which is not negative. The error is under 1e-7.
@@ -106,7 +124,7 @@ inline float erf(float x) {
   const float near = x * polynomial(square, -0.000676109393F, 0.00511598141F, -0.0268354344F, 0.11283393F,
                                     -0.376126199F, 1.12837917F);
   const float far = std::copysign(1 - 2 * normal_tail(std::fabs(x) * 1.41421356F), x);
-  return square < 0.5625F ? near : far;
+  return square > 0.5625F ? far : near;
 }
 
 inline float gelu(float x) {
@@ -114,8 +132,8 @@ inline float gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
-inline float gelu_tanh(float x) { return x * sigmoid(x * (1.59576912F + 0.0713548163F * x * x)); }
-inline float hard_swish(float x) { return x * clamp(x * (1.0F / 6) + 0.5F, 0, 1); }
+inline float gelu_tanh(float x) { return x / (1 + floored_exp(x * (-1.59576912F - 0.0713548163F * x * x))); }
+inline float hard_swish(float x) { return x * ((clamp_bits(x, -3, 3) + 3) * (1.0F / 6)); }
 
 inline std::uint32_t half_bits(float x) {
   const std::uint32_t sign = bits_of(x) >> 16 & 0x8000;
