@@ -145,6 +145,8 @@ std::vector<Decision> drop_mixed_ranges(const Graph& graph, TensorNumbers& scale
     mixed.insert(node.output());
   }
   for (const ValueId value : mixed) scales.erase(graph.value(value).name);
+  for (const Output& output : graph.outputs())
+    if (mixed.contains(output.value)) scales.erase(output.name);
   return decisions;
 }
 

@@ -75,7 +75,7 @@ std::vector<ShapeCondition> shape_conditions(const Graph& graph) {
       pair.second.list_symbols(symbols);
       const auto comes_from_data = [&](int symbol) { return graph.symbols[symbol].from_data; };
       const auto is_same = [&](const ShapeCondition& known) {
-        return known.a == pair.first && known.b == pair.second;
+        return std::pair(known.a, known.b) == pair || std::pair(known.b, known.a) == pair;
       };
       if (std::none_of(symbols.begin(), symbols.end(), comes_from_data) &&
           std::none_of(conditions.begin(), conditions.end(), is_same))

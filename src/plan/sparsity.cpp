@@ -185,7 +185,7 @@ std::optional<Decision> find_two_of_four(const Graph& graph, const Node& node) {
   if (2 * std::count(values.begin(), values.end(), 0.0f) >= weights.count())
     if (const std::optional<std::string> other = other_sparse_axis(weights, place->axis, output_axis))
       return kSparsePattern.declined(
-          fmt::format("{}; the pattern does hold along {}", found, *other),
+          fmt::format("{}; the pattern holds along {}", found, *other),
           fmt::format("prune along the input channels, axis {}, instead", place->axis));
   // A layer that was never pruned needs no advice.
   const bool was_pruned = 2 * broken.count < weights.count() / 4;

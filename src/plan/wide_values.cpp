@@ -33,6 +33,18 @@ WidthNeed only_stored(WidthNeed need) { return {std::min(need.kind, WidthKind::S
 bool is_beyond_half(double x) { return std::isfinite(x) && std::fabs(x) > kLargestHalf; }
 bool is_wide_integer(DataType type) { return !is_float(type) && size_of(type) >= 4; }
 
+/// Of a product's sums. Constants that are out of range are known to take them out of range, until others
+/// bring them back. Squares and the like only might, and one of them should not turn all later layers to
+/// FP32.
+WidthNeed need_of_sum(WidthNeed a, WidthNeed b) {
+  const auto either_is = [&](WidthNeed need) {
+    return (a.binds_products() && a.why == need.why) || (b.binds_products() && b.why == need.why);
+  };
+  if (either_is(kHoldsLargeConstant) != either_is(kHoldsTinyWeights))
+    return either_is(kHoldsLargeConstant) ? kHoldsLargeConstant : kHoldsTinyWeights;
+  return wider_need(a, b).binds_products() ? only_stored(wider_need(a, b)) : WidthNeed{};
+}
+
 class WidthAnalysis {
  public:
   WidthAnalysis(const Graph& graph, const TensorNumbers& ranges)
@@ -84,26 +96,20 @@ class WidthAnalysis {
     return deduced.kind == WidthKind::Range ? only_stored(deduced) : deduced;
   }
 
-  WidthNeed widest_input(const Node& node, std::size_t count) {
-    WidthNeed widest;
-    for (const ValueId input : std::span(node.inputs).first(count)) widest = wider_need(widest, need(input));
-    return widest;
-  }
-
   WidthNeed need_of_node(const Node& node) {
     if (node.as<Softmax>() || node.as<LayerNorm>() || node.as<Attention>()) return {};
     if (const auto* pointwise = node.as<Pointwise>()) return need_of_expr(node, pointwise->expr, {});
     if (const auto* loops = node.as<Loops>())
       return need_of_expr(node, loops->epilogue, need_of_expr(node, loops->body, {}));
     if (is_product(node)) {
-      const WidthNeed factors = widest_input(node, 2);
-      WidthNeed sum = factors.binds_products() ? only_stored(factors) : WidthNeed{};
+      WidthNeed sum = need_of_sum(need(node.inputs[0]), need(node.inputs[1]));
       if (need(node.inputs[2]).binds_products()) sum = need(node.inputs[2]);
       // An activation after the sum does not bring it back into range.
       return wider_need(only_stored(sum),
                         result_expr(node) ? need_of_expr(node, *result_expr(node), sum) : sum);
     }
-    const WidthNeed inherited = widest_input(node, node.inputs.size());
+    WidthNeed inherited;
+    for (const ValueId input : node.inputs) inherited = wider_need(inherited, need(input));
     if (const auto* pad = node.as<Pad>(); pad != nullptr && is_beyond_half(pad->fill))
       return kHoldsLargeConstant;
     const auto* reduce = node.as<Reduce>();
