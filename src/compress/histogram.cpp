@@ -43,13 +43,23 @@ double clipping_divergence(const std::vector<double>& counts, const BinPrefixes&
   return divergence / total + std::log(kept / total);
 }
 
-double entropy_cut(std::vector<double> counts) {
+int percentile_cut(const std::vector<double>& counts, double percentile) {
+  const double wanted = std::accumulate(counts.begin(), counts.end(), 0.0) * percentile / 100;
+  int cut = 0;
+  for (double seen = 0; cut < kHistogramBins && (cut == 0 || seen < wanted);) seen += counts[cut++];
+  return cut;
+}
+
+int entropy_cut(std::vector<double> counts) {
   // A ReLU's zeros are exact at any scale, and would swamp the rest.
   counts[0] = counts[1];
   const BinPrefixes sums(counts);
   int best = kHistogramBins;
   double least = std::numeric_limits<double>::infinity();
-  for (int cut = kHistogramBins; cut >= kInt8Levels; --cut) {
+  // Where a few bins hold most of the values, as a plain background does, the divergence is least at a cut
+  // that keeps only those.
+  const int lowest = std::max(kInt8Levels, percentile_cut(counts, 99.9));
+  for (int cut = kHistogramBins; cut >= lowest; --cut) {
     const double divergence = clipping_divergence(counts, sums, cut);
     if (divergence < least - 1e-12) {
       least = divergence;
@@ -59,14 +69,7 @@ double entropy_cut(std::vector<double> counts) {
   return best;
 }
 
-double percentile_cut(const std::vector<double>& counts, double percentile) {
-  const double wanted = std::accumulate(counts.begin(), counts.end(), 0.0) * percentile / 100;
-  int cut = 0;
-  for (double seen = 0; cut < kHistogramBins && (cut == 0 || seen < wanted);) seen += counts[cut++];
-  return cut;
-}
-
-double mse_cut(const std::vector<double>& counts) {
+int mse_cut(const std::vector<double>& counts) {
   int best = kHistogramBins;
   double least = std::numeric_limits<double>::infinity();
   for (int cut = kHistogramBins; cut >= kInt8Levels; --cut) {
@@ -115,11 +118,11 @@ float Histogram::range(const CalibrationOptions& options) const {
   counts.reserve(counts_.size());
   for (const std::int64_t count : counts_)
     counts.push_back(static_cast<double>(std::max<std::int64_t>(count, 0)));
-  double cut = kHistogramBins;
+  int cut = kHistogramBins;
   if (options.method == CalibrationMethod::Entropy) cut = entropy_cut(counts);
   if (options.method == CalibrationMethod::Percentile) cut = percentile_cut(counts, options.percentile);
   if (options.method == CalibrationMethod::Mse) cut = mse_cut(counts);
-  return static_cast<float>(largest_ * cut / kHistogramBins);
+  return largest_ * (static_cast<float>(cut) / kHistogramBins);
 }
 
 }  // namespace pumice

@@ -63,8 +63,9 @@ class EpilogueFuser {
   }
 
   void explain_shared_result(ValueId value) {
+    // A conversion that stays is explained with the precision plan.
     for (const NodeId reader : graph_.users(value))
-      if (graph_.node(reader).as<Pointwise>())
+      if (graph_.node(reader).as<Pointwise>() && !is_conversion(graph_, graph_.node(reader)))
         decline(reader, value,
                 kFuseEpilogue.declined(
                     fmt::format("{} must be stored as it is, because {}", value_text(graph_, value),

@@ -3,6 +3,7 @@
 // Exporters put the scale on the scores, on q, or on both q and k; add the mask or select by it; and fold the
 // heads into the batch and out again between any two steps.
 #include <algorithm>
+#include <cmath>
 
 #include "base/errors.h"
 #include "passes/rewrites.h"
@@ -140,6 +141,37 @@ std::optional<NodeId> nan_guard_after(const Graph& graph, ValueId weights) {
   return std::nullopt;
 }
 
+/// Whether each element of the value is one of a few finite constants. Such a mask cannot empty a row.
+bool is_surely_finite(const Graph& graph, ValueId value, int steps_left) {
+  if (graph.constant(value)) {
+    const std::vector<float> values = to_floats(decoded_constant(graph, value));
+    return std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); });
+  }
+  const std::optional<NodeId> id = graph.producer(value);
+  if (!id || steps_left == 0 || is_lossy(graph.type(value))) return false;
+  const Node& node = graph.node(*id);
+  const auto* loops = node.as<Loops>();
+  if (!node.as<Pointwise>() && (loops == nullptr || !loops->reduced.empty())) {
+    const std::vector<ValueId> selected = selected_inputs(graph, node);
+    return selected.size() == 1 && !node.as<Pool>() && is_surely_finite(graph, selected[0], steps_left - 1);
+  }
+  const Expr& expr = *result_expr(node);
+  const auto is_finite = [&](const Term& term) {
+    if (term.op == ScalarOp::Constant) return std::isfinite(term.real);
+    return (term.op == ScalarOp::Operand || term.op == ScalarOp::Load) &&
+           is_surely_finite(graph, node.inputs[term.index], steps_left - 1);
+  };
+  const Term& result = expr.result();
+  return result.op == ScalarOp::Select
+             ? is_finite(expr.terms[result.args[1]]) && is_finite(expr.terms[result.args[2]])
+             : is_finite(result);
+}
+
+bool may_empty_a_row(const Graph& graph, const ScoreMask& mask) {
+  return mask.scale > 1 ||
+         (mask.fill ? std::isinf(*mask.fill) : !is_surely_finite(graph, mask.value, kMostScoreSteps));
+}
+
 /// The product that weights the values.
 std::optional<NodeId> weighting_product(const Graph& graph, ValueId weights) {
   for (int step = 0; step < kMostScoreSteps && !graph.type(weights).quantization; ++step) {
@@ -246,7 +278,7 @@ bool recognise_attention_at(Graph& graph, NodeId id) {
   const Type& output = graph.type(graph.node(*last).output());
   if (!output.quantization) set_storage(graph, result, output);
   Origin origin = graph.origin(*last);
-  if (guard && path->mask) {
+  if (guard && path->mask && may_empty_a_row(graph, *path->mask)) {
     // A row of NaN weights gives a row of NaN results, so the guard can wait until then.
     ExprBuilder e;
     const Scalar y = e.operand(0, DataType::Float32);

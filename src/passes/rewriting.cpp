@@ -109,6 +109,11 @@ std::vector<ValueId> selected_inputs(const Graph& graph, const Node& node) {
   return {node.inputs[result.index]};
 }
 
+bool only_quantizes(const Graph& graph, const Node& node) {
+  return node.outputs.size() == 1 && graph.type(node.output()).quantization &&
+         (node.as<Concat>() || is_conversion(graph, node) || !selected_inputs(graph, node).empty());
+}
+
 bool keeps_values(const Type& first, const Type& second) {
   return same_storage(first, second) || !is_lossy(second);
 }

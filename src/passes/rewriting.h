@@ -44,6 +44,9 @@ bool is_filled_with(const Graph& graph, ValueId value, float number);
 /// padding. Quantizing before such a node and after it give the same. Empty for any other node.
 std::vector<ValueId> selected_inputs(const Graph& graph, const Node& node);
 
+/// It gives codes for its inputs' elements, and does no arithmetic on them.
+bool only_quantizes(const Graph& graph, const Node& node);
+
 /// Whether a reader of `second` could as well read past it to `first`, which holds the same real values.
 bool keeps_values(const Type& first, const Type& second);
 

@@ -82,6 +82,11 @@ class HalfAssigner {
     if (graph_.type(value).element != DataType::Float32 || graph_.is_output(value) || !allows_half(id) ||
         !std::all_of(readers.begin(), readers.end(), [&](NodeId reader) { return allows_half(reader); }))
       return;
+    if (std::all_of(readers.begin(), readers.end(),
+                    [&](NodeId reader) { return only_quantizes(graph_, graph_.node(reader)); }) &&
+        !readers.empty())
+      need(value) = {WidthNeed::Kind::Stored,
+                     "is only ever quantized, and rounding it twice would change its codes"};
     if (need(value).kind == WidthNeed::Kind::None) {
       set_storage(graph_, value, {DataType::Float16});
       return;

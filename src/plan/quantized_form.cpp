@@ -102,8 +102,7 @@ std::string round_trip_cause(const Graph& graph, ValueId value) {
   for (const NodeId id : graph.users(value)) {
     const Node& reader = graph.node(id);
     const std::optional<Quantization>& result = graph.type(reader.output()).quantization;
-    const bool quantizes =
-        result && (is_conversion(graph, reader) || !selected_inputs(graph, reader).empty());
+    const bool quantizes = result && only_quantizes(graph, reader);
     requantized = requantized || result.has_value();
     if (wants.size() < 4)
       wants.push_back(quantizes ? fmt::format("{} quantizes it with the scale {:.6g}", node_text(reader),

@@ -1,5 +1,6 @@
 #include "compress/calibration.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "compress/histogram.h"
@@ -72,6 +73,14 @@ TEST(Histogram, ClipsNothingOfAnEvenSpread) {
   for (const auto method :
        {CalibrationMethod::Entropy, CalibrationMethod::Percentile, CalibrationMethod::Mse})
     EXPECT_GT(histogram.range({method}), 0.99) << name_of(method);
+}
+
+TEST(Histogram, EntropyDoesNotClipToAPlainBackground) {
+  std::vector<float> image(10000, 0.08F);
+  std::fill_n(image.begin(), 50, 1);
+  Histogram histogram(1);
+  histogram.add(image);
+  EXPECT_EQ(histogram.range({CalibrationMethod::Entropy}), 1);
 }
 
 /// Boxes and scores from one convolution, and a tensor that is always zero.

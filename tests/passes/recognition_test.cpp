@@ -144,6 +144,14 @@ TEST_F(RecogniseAttention, KeepsTheZerosOfRowsThatAreMaskedOut) {
   EXPECT_EQ(outline(simplified(g.finish({g.matmul(guarded, v)}))), "Attention Pointwise");
 }
 
+TEST_F(RecogniseAttention, NeedsNoGuardUnderAFiniteMask) {
+  const ValueId mask =
+      g.op(ScalarOp::Select, {g.input({length}, DataType::Bool), g.scalar(0), g.scalar(-3e38)});
+  const ValueId weights = softmax(g.add(scores(), mask));
+  const ValueId guarded = g.op(ScalarOp::Select, {g.op(ScalarOp::IsNan, {weights}), g.scalar(0), weights});
+  EXPECT_EQ(outline(simplified(g.finish({g.matmul(guarded, v)}))), "Pointwise Attention");
+}
+
 TEST_F(RecogniseAttention, NotWhereTheWeightsAreAnOutput) {
   const ValueId weights = softmax(scores());
   const Graph graph = simplified(g.finish({g.matmul(weights, v), weights}));

@@ -106,6 +106,15 @@ TEST(QuantizedForm, AFloatSkipIsARoundTripWithACost) {
   EXPECT_EQ(node_at(graph, 1).origin.decisions.back().extra_bytes, 3 * 200 * 3);
 }
 
+TEST(QuantizedForm, Fp16NeverRoundsBeforeTheModelsOwnScales) {
+  GraphBuilder g;
+  const ValueId shared = g.conv(g.qdq(g.input({1, 8, 9, 9}), 0.011F), kInt8Conv);
+  const ValueId fine = g.conv(g.qdq(shared, 0.013F), kInt8Conv),
+                coarse = g.conv(g.qdq(shared, 0.021F), kInt8Conv);
+  const Graph graph = planned_int8(g.finish({fine, coarse}), {.precision = Precision::Fp16});
+  EXPECT_TRUE(contains(reasons(graph, "fp16-range", false), "rounding it twice"));
+}
+
 TEST(QuantizedForm, AProductWithOneSideQuantizedRunsInFloat) {
   GraphBuilder g;
   const ValueId x = g.input({1, 8, 5, 5}), weights_only = g.conv(x, kInt8Conv);

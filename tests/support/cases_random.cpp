@@ -11,6 +11,8 @@ void add_random_cases(Cases& cases) {
     const std::string name = "random_" + std::to_string(seed);
     const auto build = [spec](GraphBuilder& g) { return add_random_network(g, spec); };
     Case& added = spec.quantized ? cases.quantized(name, 0.05, build) : cases.real(name, build);
+    // Under INT8 the layers whose weights are floats would be quantized too, and give other answers.
+    if (spec.quantized) added.precisions = {Precision::Fp32};
     if (spec.dynamic_batch) added.shapes = {{1}, {4}};
   }
 }

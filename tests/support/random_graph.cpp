@@ -11,7 +11,7 @@ namespace {
 class RandomNetwork {
  public:
   RandomNetwork(GraphBuilder& builder, const RandomGraphSpec& spec)
-      : g_(builder), spec_(spec), state_(spec.seed * 0x9e3779b97f4a7c15) {}
+      : g_(builder), spec_(spec), state_(spec.seed) {}
 
   std::vector<ValueId> build() {
     const Dim batch = spec_.dynamic_batch ? g_.symbol("batch", 1, 2, 4) : Dim(between(1, 2));
