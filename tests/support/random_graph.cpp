@@ -121,7 +121,10 @@ class RandomNetwork {
 
   ValueId pool(ValueId x) {
     const WindowSpec window{.stride = {between(1, 2)}};
-    return coin() ? g_.max_pool(x, window) : g_.mean_pool(x, window, coin());
+    if (coin()) return g_.max_pool(x, window);
+    const ValueId mean = g_.mean_pool(x, window, coin());
+    // The mean of an even number of codes is often an exact tie at their own scale.
+    return spec_.quantized ? with_number(ScalarOp::Mul, mean, 0.9173) : mean;
   }
 
   ValueId pad(ValueId x) {
