@@ -37,12 +37,23 @@ def write_cache(scales: dict[str, float], path: Path) -> None:
     path.write_text("\n".join(["TRT-8600-MinMaxCalibration", *lines, ""]))
 
 
+def tied_scales(model: onnx.ModelProto, scales: dict[str, float]) -> dict[str, float]:
+    """One scale on both sides of each node that only moves values, as training for INT8 arranges it."""
+    groups = {name: {name} for name in scales}
+    for node in model.graph.node:
+        if node.op_type in ("Concat", "MaxPool", "Resize"):
+            names = [name for name in (*node.input, *node.output) if name in scales]
+            merged = set[str]().union(*(groups[name] for name in names))
+            groups.update(dict.fromkeys(merged, merged))
+    return {name: max(scales[member] for member in group) for name, group in groups.items()}
+
+
 class QdqInserter:
     """Quantizes both operands of each product, and the shortcut of each residual add."""
 
     def __init__(self, model: onnx.ModelProto, scales: dict[str, float]) -> None:
         self.graph = model.graph
-        self.scales = scales
+        self.scales = tied_scales(model, scales)
         self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
         self.products = {node.output[0] for node in model.graph.node if node.op_type in PRODUCTS}
         self.nodes: list[onnx.NodeProto] = []

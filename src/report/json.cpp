@@ -99,6 +99,7 @@ Json explanation_tree(const Explanation& explanation) {
   json["decisions"] = json_list(explanation.engine.decisions(), decision_json);
   json["layers"] = json_list(explanation.layers, [&](const Layer& layer) {
     Json entry = layer_json(layer);
+    entry["label"] = layer_label(layer);
     entry["bound"] = name_of(bound_of(layer, roofline));
     entry["padding"] = padding_share(layer);
     entry["inputs"] = json_list(layer.inputs, tensor_json);

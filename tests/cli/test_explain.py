@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -118,6 +119,38 @@ def test_names_stay_text(cli):
     assert convolutions(data["report"])[0]["nodes"] == [name]
     assert "<img" not in page
     assert "http" not in page.replace("http-equiv", "")
+
+
+def test_layers_are_linked_through_what_costs_no_layer(cli):
+    nodes = [
+        helper.make_node("Conv", ["x", "v"], ["a"], "left"),
+        helper.make_node("Conv", ["x", "w"], ["b"], "right", pads=[1] * 4),
+        helper.make_node("Concat", ["a", "b"], ["c"], "concat", axis=1),
+        helper.make_node("Conv", ["c", "u"], ["y"], "join"),
+    ]
+    shapes = {"v": (16, 16, 1, 1), "w": (16, 16, 3, 3), "u": (16, 32, 1, 1)}
+    model = cli.model(
+        nodes, {"x": ("f", [1, 16, 8, 8])}, ["y"], {k: np.ones(v, "f") for k, v in shapes.items()}
+    )
+    join = convolutions(cli.json("explain", model, *ORIN, "--precision", "fp16"))[-1]
+    assert [tensor["name"] for tensor in join["inputs"]] == ["a", "b"]
+
+
+def test_the_page_works_in_a_browser_at_2000_layers(cli):
+    browser = shutil.which("chromium") or pytest.skip("needs Chromium")
+    names = ["</script><img src=x>", *(f"conv{i}" for i in range(1, 2000))]
+    cli.ok("explain", chain(cli, [4] * 2001, names=names), *ORIN, "--html", "page.html")
+    script = """<script>
+      byId("search").value = "CONV199"; byId("search").oninput();
+      [...document.querySelectorAll(".row")].find((row) => row.textContent.includes("img")).click();
+    </script>"""
+    Path("page.html").write_text(Path("page.html").read_text().replace("</body>", script))
+    flags = "--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={cli.folder}"
+    page = cli.call(*flags, "--dump-dom", (cli.folder / "page.html").as_uri(), program=browser).stdout
+    assert page.count('<div class="row') >= 2000
+    assert re.search(r">11 of 20\d\d layers<", page)
+    assert ">&lt;/script&gt;&lt;img src=x&gt;</b>" in page
+    assert "<img" not in re.sub(r'title="[^"]*"', "", page)
 
 
 def test_the_page_of_rules_is_current(cli):
