@@ -167,15 +167,9 @@ class ProductLowering {
     const std::vector<float> bias = by_channel(node.inputs[2]);
     for (std::int64_t k = 0; k < outputs_; ++k) problem_->epilogue.bias[k] += bias[k];
 
-    const Layer absorbed = lowering_.layer_of(node);
-    layer_.name += "+" + absorbed.name;
-    layer_.nodes.insert(layer_.nodes.end(), absorbed.nodes.begin(), absorbed.nodes.end());
-    layer_.decisions.insert(layer_.decisions.end(), absorbed.decisions.begin(), absorbed.decisions.end());
+    lowering_.absorb(layer_, node, node.output());
     layer_.decisions.push_back(
-        kShortcut.applied(fmt::format("{} is summed in the same kernel", in_quotes(absorbed.name))));
-    layer_.operations += absorbed.operations;
-    layer_.bytes += absorbed.bytes -
-                    2 * static_cast<double>(lowering_.storage().optimum(graph_.type(node.output()).bytes()));
+        kShortcut.applied(fmt::format("{} is summed in the same kernel", in_quotes(node.origin.name()))));
   }
 
   void set_input() {

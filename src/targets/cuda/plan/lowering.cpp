@@ -39,7 +39,14 @@ Lowering::Lowering(const LoweringContext& context, const Graph& graph, std::vect
 void Lowering::lower(std::span<const View> inputs, std::span<const View> outputs) {
   layouts_.emplace(graph_, outputs, storage());
   for (std::size_t i = 0; i < inputs.size(); ++i) define(graph_.inputs()[i], inputs[i]);
-  for (const NodeId id : graph_.order()) lower_node(graph_.node(id));
+  regions_ = find_regions(*this);
+  for (const NodeId id : graph_.order()) {
+    const Region* region = regions_.find(id);
+    if (region == nullptr)
+      lower_node(graph_.node(id));
+    else if (region->anchor == id)
+      region->lower(*this);
+  }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Output& output = graph_.outputs()[i];
     const View& from = view(output.value);
@@ -99,7 +106,27 @@ View Lowering::dense(ValueId value, const Node& user) {
 Layer Lowering::layer_of(const Node& node) const {
   Layer layer = describe_layer(graph_, node);
   layer.device = Device::Cuda;
+  regions_.append_declined(node, layer.decisions);
   return layer;
+}
+
+void Lowering::absorb(Layer& layer, const Node& node, std::optional<ValueId> passed) const {
+  const Layer other = layer_of(node);
+  auto append = [](auto& to, const auto& from) { to.insert(to.end(), from.begin(), from.end()); };
+  layer.name += "+" + other.name;
+  append(layer.nodes, other.nodes);
+  append(layer.decisions, other.decisions);
+  layer.operations += other.operations;
+  layer.bytes += other.bytes;
+  if (passed) layer.bytes -= 2 * static_cast<double>(storage().optimum(graph_.type(*passed).bytes()));
+
+  // What one of the two writes and the other reads is no input of the whole.
+  append(layer.inputs, other.inputs);
+  append(layer.outputs, other.outputs);
+  std::erase_if(layer.inputs, [&](const auto& input) {
+    return std::any_of(layer.outputs.begin(), layer.outputs.end(),
+                       [&](const auto& output) { return output.name == input.name; });
+  });
 }
 
 Layer Lowering::helper_layer(const Node& user, std::string_view role, const View& from,

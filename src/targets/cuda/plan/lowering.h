@@ -4,6 +4,7 @@
 #include <map>
 
 #include "targets/cuda/plan/layouts.h"
+#include "targets/cuda/plan/regions.h"
 #include "targets/cuda/plan/schedule.h"
 
 namespace pumice::cuda {
@@ -42,6 +43,8 @@ class Lowering {
 
   /// What the graph says of a node.
   Layer layer_of(const Node& node) const;
+  /// Adds a node that the same kernel runs. `passed` is what goes between the two, and never reaches memory.
+  void absorb(Layer& layer, const Node& node, std::optional<ValueId> passed) const;
   /// For a kernel that only prepares data for `user`, or moves its result.
   Layer helper_layer(const Node& user, std::string_view role, const View& from, const View& to) const;
   void add_job(Layer layer, std::vector<Candidate> candidates);
@@ -65,6 +68,7 @@ class Lowering {
   const Graph& graph_;
   std::vector<Step>& steps_;
   std::optional<Layouts> layouts_;
+  Regions regions_;
   std::vector<std::optional<View>> views_;
   std::multimap<ValueId, View> copies_;
 };
