@@ -103,6 +103,10 @@ TEST(CpuExecution, AnEngineWithOtherLayersIsIncompatible) {
   }
 }
 
+TEST(CpuExecution, AbsurdThreadCountsAreRefused) {
+  EXPECT_THROW(cpu_engine(classifier_of_any_width(), {.threads = 1000000}), Error);
+}
+
 TEST(CpuArena, GuardsShowAWriteOnEitherSide) {
   const std::vector<BufferLife> buffers{{100, 0, 0}, {7, 1, 1}};
   for (const std::int64_t position : {-1, 0, 6, 7}) {

@@ -12,8 +12,8 @@ const Rule kLayoutCopyRule(
     "another order of axes. Then it copies them.");
 const Rule kPostOpsRule(
     "cpu-post-ops",
-    "oneDNN applies a residual add and common activations as it stores a result. Any other epilogue "
-    "is a second pass over the result, within the same layer.");
+    "oneDNN applies a residual add and common activations as it stores a result; its ReLU and clip do not "
+    "keep a NaN. Any other epilogue is a second pass over the result, within the same layer.");
 const Rule kDirectKernelRule(
     "cpu-direct-kernel",
     "A convolution or a matrix product runs in one of oneDNN's direct kernels, unless it has "

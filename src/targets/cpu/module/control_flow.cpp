@@ -20,6 +20,11 @@ View dense_temporary_for(KernelBuilder& k, const Type& type, const Ints& sizes) 
 /// The node's input as the subgraph takes it: dense, row-major and in the subgraph's storage.
 View subgraph_argument(KernelBuilder& k, int input, const Type& type, bool is_overwritten = false) {
   View view = k.input(input);
+  if (const Ints taken = k.evaluate(type.shape); element_count(taken) != view.count())
+    bad_input("input-shape",
+              fmt::format("with these inputs, {} is given {} where it takes {}",
+                          in_quotes(k.node().origin.name()), shape_text(view.sizes), shape_text(taken)),
+              "give inputs of a shape that the model can take");
   if (!is_overwritten && view.element == type.element && view.quantization == type.quantization &&
       view.is_dense(row_major(view.rank())))
     return view;

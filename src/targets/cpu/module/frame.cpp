@@ -59,6 +59,9 @@ Frame::Step Frame::describe_node(const Node& node) const {
     step.symbols = symbols_used_by(graph_, node);
     std::for_each(node.outputs.begin(), node.outputs.end(), add_symbols_of);
   }
+  if (const auto* loop = node.as<Loop>())
+    for (const ValueId input : loop->body.graph->inputs())
+      loop->body.graph->type(input).count().list_symbols(step.symbols);
   std::for_each(node.inputs.begin(), node.inputs.end(), add_symbols_of);
   std::sort(step.symbols.begin(), step.symbols.end());
   step.symbols.erase(std::unique(step.symbols.begin(), step.symbols.end()), step.symbols.end());

@@ -84,6 +84,11 @@ class CpuExecution final : public Execution {
 
 /// oneDNN sizes a kernel's scratch memory for the threads of the moment, so an execution keeps to one number.
 int threads_for(const StoredProgram& program) {
+  // OpenMP ends the process if it cannot start a thread.
+  constexpr int kMostThreads = 1024;
+  if (program.threads > kMostThreads)
+    bad_input("thread-count", fmt::format("{} threads are more than the CPU target takes", program.threads),
+              fmt::format("ask for {} or fewer; one for each core is fastest", kMostThreads));
   return program.threads > 0 ? program.threads : ThreadCount::current();
 }
 
