@@ -169,7 +169,9 @@ Bound bound_of(const Layer& layer, const Roofline& roofline) {
   if (roofline.memory_gb_per_s == 0)
     return layer.operations > kTypicalCpuBalance * layer.bytes ? Bound::Compute : Bound::Memory;
   const LayerLimits limits = limits_of(layer, roofline);
-  if (limits.launch_ms > std::max(limits.compute_ms, limits.memory_ms)) return Bound::Launch;
+  // A layer that takes many launches' time is slow for another reason, however little its work.
+  const bool is_brief = layer.time_ms <= 3 * limits.launch_ms;
+  if (is_brief && limits.launch_ms > std::max(limits.compute_ms, limits.memory_ms)) return Bound::Launch;
   return limits.compute_ms > limits.memory_ms ? Bound::Compute : Bound::Memory;
 }
 
