@@ -55,7 +55,7 @@ void pool_channels(const T* data, T* result, const std::array<PoolSpan, 3>& span
   Vector total{}, value;
   if constexpr (IsMax) total += T{Limits::has_infinity ? -Limits::infinity() : Limits::lowest()};
   // A maximum instruction drops a NaN, so they are looked for apart.
-  decltype(total == total) is_ordered = total == total;
+  auto is_ordered = total == total;  // NOLINT(misc-redundant-expression)
   for (std::int64_t d = 0; d < spans[0].taps; ++d) {
     for (std::int64_t h = 0; h < spans[1].taps; ++h) {
       for (std::int64_t w = 0; w < spans[2].taps; ++w) {

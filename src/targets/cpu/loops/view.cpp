@@ -48,9 +48,9 @@ AxisOrder order_of_strides(const Ints& strides) {
 Shape dense_strides(const Shape& sizes, const AxisOrder& order) {
   Shape strides(sizes.size());
   Dim stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = stride;
-    stride = stride * sizes[*axis];
+  for (std::size_t i = order.size(); i-- > 0;) {
+    strides[order[i]] = stride;
+    stride = stride * sizes[order[i]];
   }
   return strides;
 }

@@ -13,7 +13,7 @@ namespace pumice::cpu {
 /// What all executions of a program share.
 class Model {
  public:
-  explicit Model(StoredProgram program);
+  explicit Model(StoredProgram stored);
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 

@@ -17,8 +17,8 @@ std::optional<AxisOrder> native_order(const Node& node, int rank) {
 
 LayoutWishes::LayoutWishes(const Graph& graph, std::span<const NodeId> nodes, const Ints& optimum)
     : graph_(graph), optimum_(optimum), wishes_(graph.value_count()) {
-  for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
-    const Node& node = graph.node(*id);
+  for (std::size_t i = nodes.size(); i-- > 0;) {
+    const Node& node = graph.node(nodes[i]);
     for (const ValueId output : node.outputs)
       if (graph.is_output(output)) wish(output, row_major(graph.type(output).rank()));
     pass_back(node);
