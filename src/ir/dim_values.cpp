@@ -58,6 +58,47 @@ DimRange range_of_dim(const Dim& dim, std::span<const Symbol> symbols) {
   return sum;
 }
 
+constexpr int kMostOpenedFactors = 6;
+
+/// Plain ranges treat each term alone, and so miss that 2 ((h + 1) / 2) - h is 0 or 1. This opens quotients,
+/// minima and maxima, so that their insides can cancel against the other terms.
+DimRange tight_range(const Dim& dim, std::span<const Symbol> symbols, int openings) {
+  constexpr std::int64_t kSafeToScale = 1 << 24;
+  const auto is_safe = [&](const Dim& part) {
+    const std::vector<DimMonomial> sum = Dim::Terms::expand(part);
+    return std::all_of(sum.begin(), sum.end(), [&](const DimMonomial& term) {
+      return term.coefficient > -kSafeToScale && term.coefficient < kSafeToScale;
+    });
+  };
+  const DimRange plain = range_of_dim(dim, symbols);
+  if (openings == 0 || dim.is_static() || !is_safe(dim)) return plain;
+  for (const DimMonomial& term : Dim::Terms::expand(dim)) {
+    if (term.factors.size() != 1 || term.factors[0].kind == DimFactor::Kind::Symbol) continue;
+    const DimFactor& factor = term.factors[0];
+    const bool is_quotient = factor.kind == DimFactor::Kind::Quotient;
+    if ((is_quotient && !factor.b.is_static()) || !is_safe(factor.a) || !is_safe(factor.b)) continue;
+    const Dim rest = dim - Dim::Terms::collect({term});
+    if (rest.is_static() && is_quotient) break;
+    DimRange opened;
+    if (is_quotient) {
+      // d (c (a / d) + rest) = c a + d rest - c r, where r is from 0 to d - 1.
+      const auto d = static_cast<long double>(factor.b.value());
+      const DimRange scaled =
+          tight_range(factor.a * term.coefficient + rest * factor.b, symbols, openings - 1);
+      const DimRange lost = range_around({0, static_cast<long double>(term.coefficient) * (d - 1)});
+      opened = {std::ceil((scaled.low - lost.high) / d), std::floor((scaled.high - lost.low) / d)};
+    } else {
+      const DimRange a = tight_range(factor.a * term.coefficient + rest, symbols, openings - 1);
+      const DimRange b = tight_range(factor.b * term.coefficient + rest, symbols, openings - 1);
+      const bool takes_lower = (factor.kind == DimFactor::Kind::Min) == (term.coefficient > 0);
+      opened = takes_lower ? DimRange{std::min(a.low, b.low), std::min(a.high, b.high)}
+                           : DimRange{std::max(a.low, b.low), std::max(a.high, b.high)};
+    }
+    return {std::max(plain.low, opened.low), std::min(plain.high, opened.high)};
+  }
+  return plain;
+}
+
 std::int64_t saturated_bound(long double bound) {
   using Limits = std::numeric_limits<std::int64_t>;
   return static_cast<std::int64_t>(std::clamp<long double>(bound, Limits::min(), Limits::max()));
@@ -131,11 +172,11 @@ std::int64_t Dim::optimum(std::span<const Symbol> symbols) const {
 }
 
 std::int64_t Dim::lower_bound(std::span<const Symbol> symbols) const {
-  return terms_ ? saturated_bound(range_of_dim(*this, symbols).low) : constant_;
+  return terms_ ? saturated_bound(tight_range(*this, symbols, kMostOpenedFactors).low) : constant_;
 }
 
 std::int64_t Dim::upper_bound(std::span<const Symbol> symbols) const {
-  return terms_ ? saturated_bound(range_of_dim(*this, symbols).high) : constant_;
+  return terms_ ? saturated_bound(tight_range(*this, symbols, kMostOpenedFactors).high) : constant_;
 }
 
 std::string Dim::text(const std::function<std::string(int)>& symbol_name) const {
