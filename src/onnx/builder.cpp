@@ -68,6 +68,14 @@ void refuse(std::string cause, std::string fix) {
   unsupported("unsupported-use", std::move(cause), std::move(fix));
 }
 
+void check_expression(const Dim& size) {
+  std::vector<int> symbols;
+  size.list_symbols(symbols);
+  if (symbols.size() <= kMostSymbolsInSize) return;
+  refuse("one of its sizes depends on the input's shape in a way that is too involved to follow",
+         "build for one shape: leave out --min-shape and --max-shape");
+}
+
 void Import::notify(const std::string& message) const {
   if (options.notice) options.notice(message);
 }
@@ -166,7 +174,10 @@ NodeId Builder::append(Op op, const Arrays& inputs) {
   const NodeId node = graph_->add_node(std::move(op), std::move(ids), origin_);
   for (const ValueId output : graph_->node(node).outputs) {
     Ints largest;
-    for (const Dim& size : graph_->type(output).shape) largest.push_back(most(size));
+    for (const Dim& size : graph_->type(output).shape) {
+      check_expression(size);
+      largest.push_back(most(size));
+    }
     check_size(largest, size_of(graph_->type(output).element), "its result");
   }
   return node;
@@ -214,6 +225,8 @@ Array Builder::from_ratios(const Ratios& ratios, Array computed) {
   const Ints shape = static_sizes(computed.shape());
   Shape numerators, denominators;
   for (const Ratio& ratio : ratios) {
+    check_expression(ratio.numerator);
+    check_expression(ratio.denominator);
     numerators.push_back(ratio.numerator);
     denominators.push_back(ratio.denominator);
   }

@@ -64,6 +64,9 @@ using Ratios = std::vector<Ratio>;
 /// The simplest fraction that rounds to `value` as a Float32, if there is a simple one.
 std::optional<Ratio> ratio_of(double value);
 
+/// Refuses a size whose expression has grown past the limit. Each step could double it.
+void check_expression(const Dim& size);
+
 class Builder {
  public:
   /// One with an `outer` builder makes a subgraph.

@@ -12,7 +12,7 @@ namespace {
 /// Symbolic arithmetic on numbers beyond this might overflow. Such a number is a marker, as in Slice's ends.
 constexpr std::int64_t kLargestFollowed = std::int64_t{1} << 40;
 
-Ratio in_lowest_terms(Ratio ratio) {
+Ratio in_lowest_terms(const Ratio& ratio) {
   const Dim quotient = floor_div(ratio.numerator, ratio.denominator);
   return quotient * ratio.denominator == ratio.numerator ? Ratio{quotient} : ratio;
 }

@@ -51,21 +51,22 @@ bool is_small_input(const DeclaredInput& input) {
 
 }  // namespace
 
-Graph import_model(const ModelFile& file, const BuildOptions& options) {
-  const Model model = parse_model(file.proto, file.path);
-  check_operators(model);
-  if (model.graph.outputs.empty()) {
-    bad_input("no-outputs", fmt::format("{} has no outputs", in_quotes(file.path)), "export the model again");
+Graph import_model(const ModelFile& model, const BuildOptions& options) {
+  const Model parsed = parse_model(model.proto, model.path);
+  check_operators(parsed);
+  if (parsed.graph.outputs.empty()) {
+    bad_input("no-outputs", fmt::format("{} has no outputs", in_quotes(model.path)),
+              "export the model again");
   }
-  for (const Declaration& output : model.graph.outputs) {
+  for (const Declaration& output : parsed.graph.outputs) {
     if (output.element != 0 || !output.other_kind.empty()) declared_element(output, "output");
   }
 
-  Import import{file, model, options};
+  Import import{model, parsed, options};
   Builder builder(import);
-  const Items outputs = Scope(builder, model.opsets).lower(model.graph, bind_inputs(builder));
+  const Items outputs = Scope(builder, parsed.opsets).lower(parsed.graph, bind_inputs(builder));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Declaration& declared = model.graph.outputs[i];
+    const Declaration& declared = parsed.graph.outputs[i];
     builder.graph().add_output(declared.name, as_declared(builder, declared, outputs[i]).id);
   }
   if (import.nodes_folded != 0) {
@@ -78,12 +79,12 @@ Graph import_model(const ModelFile& file, const BuildOptions& options) {
   return std::move(builder.graph());
 }
 
-std::vector<DeclaredInput> declared_inputs(const ModelFile& file) {
-  const Model model = parse_model(file.proto, file.path);
-  check_operators(model);
-  const std::set<std::string> deciding = tensors_deciding_shapes(model);
+std::vector<DeclaredInput> declared_inputs(const ModelFile& model) {
+  const Model parsed = parse_model(model.proto, model.path);
+  check_operators(parsed);
+  const std::set<std::string> deciding = tensors_deciding_shapes(parsed);
   std::vector<DeclaredInput> inputs;
-  for (const Declaration* declared : true_inputs(model.graph)) {
+  for (const Declaration* declared : true_inputs(parsed.graph)) {
     DeclaredInput input{declared->name, declared_element(*declared, "input")};
     for (const DeclaredSize& each : declared->shape.value_or(std::vector<DeclaredSize>())) {
       input.shape.push_back(std::max<std::int64_t>(each.size, -1));

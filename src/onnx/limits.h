@@ -22,6 +22,8 @@ constexpr std::int64_t kMostNodes = 2'000'000;
 constexpr std::int64_t kMostUnrolledTrips = 4096;
 /// The room for the stacked outputs of a Loop whose number of trips is known only as it runs.
 constexpr std::int64_t kMostStackedTrips = 4096;
+/// Times that the expression for one size names a symbol.
+constexpr std::size_t kMostSymbolsInSize = 256;
 /// Elements in a tensor that counts as a shape, or as a list of axes or counts.
 constexpr std::int64_t kSmallTensor = 64;
 

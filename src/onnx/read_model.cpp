@@ -1,4 +1,6 @@
 // A model's file, and the files of external data beside it.
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -35,13 +37,16 @@ bool lies_with_model(const std::string& resolved, const std::string& model_path)
          (model && resolved.starts_with(folder_of(*model)));
 }
 
-Bytes read_external_data(const std::string& model_path, std::string location, const std::string& tensor) {
+/// Without links.
+std::string find_external_data(const std::string& model_path, std::string location,
+                               const std::string& tensor) {
   const std::string subject =
       fmt::format("tensor {} has its data in {}", in_quotes(tensor), in_quotes(location));
   std::replace(location.begin(), location.end(), '\\', '/');
   const std::string path = folder_of(model_path) + location;
   const std::optional<std::string> resolved = without_links(path);
-  if (climbs_out(location) || (resolved && !location.empty() && !lies_with_model(*resolved, model_path))) {
+  if (climbs_out(location) ||
+      (resolved && !location.empty() && !lies_with_model(*resolved + "/", model_path))) {
     bad_input("external-data-outside", subject + ", which is outside the model's folder",
               "save the model again, with its data in its own folder");
   }
@@ -50,15 +55,23 @@ Bytes read_external_data(const std::string& model_path, std::string location, co
               fmt::format("{}, which is missing: there is no {}", subject, in_quotes(path)),
               "put that file beside the model, under that name; it was written with it");
   }
-  return read_file(path, "external data");
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    bad_input("external-data-missing", subject + ", which is not a plain file", "export the model again");
+  }
+  return *resolved;
 }
 
 }  // namespace
 
 ModelFile read_model(const std::string& path) {
   ModelFile file{.path = path, .proto = read_file(path, "model")};
+  // One file may be spelled in many ways.
+  std::map<std::string, Bytes> by_path;
   for (const auto& [location, tensor] : parse_model(file.proto, path).external_files) {
-    file.external[location] = read_external_data(path, location, tensor);
+    const auto entry = by_path.try_emplace(find_external_data(path, location, tensor));
+    if (entry.second) entry.first->second = read_file(entry.first->first, "external data");
+    file.external[location] = entry.first->second;
   }
   return file;
 }

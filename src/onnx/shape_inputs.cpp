@@ -19,7 +19,7 @@ class NeedFinder {
     for (const Declaration& output : graph.outputs) {
       if (outputs_needed) needed.insert(output.name);
     }
-    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) visit_node(*node, needed);
+    for (std::size_t i = graph.nodes.size(); i-- > 0;) visit_node(graph.nodes[i], needed);
   }
 
  private:

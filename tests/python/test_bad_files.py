@@ -100,6 +100,7 @@ def test_a_model_and_its_data_may_be_links_into_one_folder(pumice):
     "entries, words",
     [
         ({"location": "gone.bin"}, ["gone.bin", "missing"]),
+        ({"location": "."}, ["not a plain file"]),
         ({"location": ""}, ["missing"]),
         ({"offset": 100}, ["weights.bin", "too short", "1728"]),
         ({"offset": 2**64 - 16}, ["too short"]),

@@ -69,6 +69,18 @@ def test_one_engine_serves_a_range(pumice, name):
     pumice.check_engine(model, [{"x": floats(*shape)} for shape in shapes], *RANGE)
 
 
+def test_computed_same_padding_through_many_strides(pumice):
+    """As timm exports TensorFlow's padding. Each size is a function of the one before, several times over."""
+    stage = """
+        s{0} = Shape <start = 2> (t{0}) a{0} = Add (s{0}, one) q{0} = Div (a{0}, two) m{0} = Mul (q{0}, two)
+        c{0} = Add (m{0}, one) d{0} = Sub (c{0}, s{0}) all{0} = Max (d{0}, zero) begin{0} = Div (all{0}, two)
+        end{0} = Sub (all{0}, begin{0}) pads{0} = Concat <axis = 0> (zero, zero, begin{0}, zero, zero, end{0})
+        p{0} = Pad (t{0}, pads{0}) t{1} = Conv <strides = [2, 2]> (p{0}, w)"""
+    body = "t0 = Identity (x)" + "".join(stage.format(i, i + 1) for i in range(8))
+    model = make_model(body, IMAGE, 18, "t3, t8", CONSTANTS, OPEN)
+    pumice.check_engine(model, [{"x": floats(1, 4, 19, 12)}], *RANGE)
+
+
 def test_sizes_that_must_agree_are_checked(pumice):
     body = "p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x) u = Resize (p, , s) y = Add (x, u)"
     model = make_model(body, IMAGE, weights={"s": np.float32([1, 1, 2, 2])}, shapes=OPEN)
