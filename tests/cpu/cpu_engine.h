@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <random>
 
 #include "plan/compile.h"
 #include "reference/interpreter.h"
@@ -10,6 +11,18 @@
 #include "support/tensors.h"
 
 namespace pumice::test {
+
+class SeededChoices {
+ public:
+  explicit SeededChoices(int seed) : random_(seed) {}
+  std::int64_t between(std::int64_t low, std::int64_t high) {
+    return low + static_cast<std::int64_t>(random_() % (high - low + 1));
+  }
+  std::int64_t one_of(const Ints& values) { return values[between(0, std::ssize(values) - 1)]; }
+
+ private:
+  std::mt19937 random_;
+};
 
 inline Engine cpu_engine(const Graph& graph, BuildOptions options = {.threads = 1}) {
   options.device = Device::Cpu;

@@ -2,42 +2,31 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <random>
 
 #include "cpu/cpu_engine.h"
 
 namespace pumice::test {
 namespace {
 
-class SeededChoices {
- public:
-  explicit SeededChoices(int seed) : random_(seed) {}
-  std::int64_t between(std::int64_t low, std::int64_t high) {
-    return low + static_cast<std::int64_t>(random_() % (high - low + 1));
+/// It fits `sizes`, to which it appends the spatial ones.
+WindowSpec random_window(SeededChoices& choose, Ints& sizes) {
+  WindowSpec spec{{}, {}, {}, {}};
+  const std::int64_t axes = choose.one_of({1, 2, 2, 2, 2, 3});
+  const bool is_pointwise = choose.between(0, 3) == 0;
+  for (std::int64_t axis = 0; axis < axes; ++axis) {
+    spec.size.push_back(is_pointwise ? 1
+                        : axes == 3  ? choose.between(1, 3)
+                                     : choose.one_of({1, 2, 3, 3, 3, 5, 7, 9}));
+    spec.stride.push_back(choose.one_of({1, 1, 2, 3}));
+    spec.dilation.push_back(choose.one_of({1, 1, 1, 2, 4}));
   }
-  std::int64_t one_of(const Ints& values) { return values[between(0, std::ssize(values) - 1)]; }
-
-  /// It fits `sizes`, to which it appends the spatial ones.
-  WindowSpec window(Ints& sizes) {
-    WindowSpec spec{{}, {}, {}, {}};
-    const std::int64_t axes = one_of({1, 2, 2, 2, 2, 3});
-    const bool is_pointwise = between(0, 3) == 0;
-    for (std::int64_t axis = 0; axis < axes; ++axis) {
-      spec.size.push_back(is_pointwise ? 1 : axes == 3 ? between(1, 3) : one_of({1, 2, 3, 3, 3, 5, 7, 9}));
-      spec.stride.push_back(one_of({1, 1, 2, 3}));
-      spec.dilation.push_back(one_of({1, 1, 1, 2, 4}));
-    }
-    const auto reach = [&](std::int64_t axis) { return (spec.size[axis] - 1) * spec.dilation[axis]; };
-    for (std::int64_t i = 0; i < 2 * axes; ++i) spec.pads.push_back(between(0, reach(i % axes)));
-    for (std::int64_t axis = 0; axis < axes; ++axis)
-      sizes.push_back(std::max<std::int64_t>(reach(axis) - spec.pads[axis] - spec.pads[axes + axis], 0) +
-                      between(1, axes == 3 ? 4 : 11));
-    return spec;
-  }
-
- private:
-  std::mt19937 random_;
-};
+  const auto reach = [&](std::int64_t axis) { return (spec.size[axis] - 1) * spec.dilation[axis]; };
+  for (std::int64_t i = 0; i < 2 * axes; ++i) spec.pads.push_back(choose.between(0, reach(i % axes)));
+  for (std::int64_t axis = 0; axis < axes; ++axis)
+    sizes.push_back(std::max<std::int64_t>(reach(axis) - spec.pads[axis] - spec.pads[axes + axis], 0) +
+                    choose.between(1, axes == 3 ? 4 : 11));
+  return spec;
+}
 
 Graph random_convolution(int seed, bool quantized) {
   SeededChoices choose(seed);
@@ -45,7 +34,7 @@ Graph random_convolution(int seed, bool quantized) {
   const Ints widths = spec.groups == 1 ? Ints{1, 3, 7, 8, 13, 24, 33} : Ints{1, 1, 1, 2, 4, 8};
   Ints sizes{choose.one_of({1, 2}), spec.groups * choose.one_of(widths)};
   spec.filters = spec.groups * choose.one_of(widths);
-  spec.window = choose.window(sizes);
+  spec.window = random_window(choose, sizes);
 
   GraphBuilder g(seed);
   ValueId x = g.input(to_shape(sizes));
@@ -78,7 +67,7 @@ TEST(CpuKernels, RandomPools) {
   for (int seed = 0; seed < kRandomLayers; ++seed) {
     SeededChoices choose(seed);
     Ints sizes{choose.one_of({1, 2}), choose.one_of({3, 8, 13, 20})};
-    WindowSpec window = choose.window(sizes);
+    WindowSpec window = random_window(choose, sizes);
     GraphBuilder g;
     const ValueId x = g.input(to_shape(sizes)), codes = g.input(to_shape(sizes), DataType::Int8);
     const Graph graph =
