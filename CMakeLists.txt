@@ -26,6 +26,9 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
                     $<$<BOOL:${PUMICE_WERROR}>:-Werror>)
 
+# A library calls its own optimised copies of templates, not those of the program that loads it.
+add_link_options($<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>>:LINKER:-Bsymbolic-functions>)
+
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 

@@ -20,7 +20,7 @@ import driver
 from driver import Array, Pumice, PumiceError
 
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 0.224, 0.225], np.float32)
-FP32_TOLERANCE, REDUCED_TOLERANCE = 1e-4, 2e-2
+FP32_TOLERANCE, REDUCED_TOLERANCE, CALIBRATED_TOLERANCE = 1e-4, 2e-2, 6e-2
 # Points of top-1 that each precision may lose.
 CIFAR_LOSS = {"fp32": 0.1, "tf32": 0.2, "fp16": 0.2, "int8": 0.5}
 IMAGENET_LOSS = {"fp32": 0.1, "tf32": 0.3, "fp16": 0.3, "int8": 1.0}
@@ -42,7 +42,7 @@ def normalised(pixels: Array) -> Array:
 
 
 def check_case(folder: Path, build: Build) -> Verdict:
-    """A folder in the layout of ONNX's tests, with a file `tolerance` for FP32."""
+    """A folder in the layout of ONNX's tests, with a file `tolerance` for FP32 and perhaps `calibration.cache`."""
     model = folder / "model.onnx"
     graph = onnx.load(model, load_external_data=False).graph
     constants = {tensor.name for tensor in graph.initializer}
@@ -50,13 +50,16 @@ def check_case(folder: Path, build: Build) -> Verdict:
     tolerance = float((folder / "tolerance").read_text())
     if build.precision != "fp32":
         tolerance = max(tolerance, REDUCED_TOLERANCE)
+    flags, cache = build.flags, folder / "calibration.cache"
+    if build.precision == "int8" and cache.exists():
+        flags, tolerance = [*flags, "--calib", str(cache)], CALIBRATED_TOLERANCE
     errors = []
     for data in sorted(folder.glob("test_data_set_*")):
         inputs = [f"{name}={data}/input_{i}.pb" for i, name in enumerate(names)]
         expected = [
             numpy_helper.to_array(onnx.load_tensor(data / f"output_{i}.pb")) for i in range(len(graph.output))
         ]
-        errors.append(driver.relative_l2(build.pumice.run(model, inputs, *build.flags), expected))
+        errors.append(driver.relative_l2(build.pumice.run(model, inputs, *flags), expected))
     return max(errors) <= tolerance, f"error {max(errors):.1e} (limit {tolerance:g})"
 
 
