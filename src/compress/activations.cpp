@@ -149,9 +149,7 @@ void ActivationRunner::run_batch(std::size_t group, const NamedTensors& batch, s
   const NamedTensors outputs = probe_->context.run_named(inputs);
   for (const std::string& name : names) {
     const auto output = outputs.find("observed " + name);
-    if (output == outputs.end()) continue;
-    const Tensor values = output->second.cast(DataType::Float32);
-    observe(name, values.elements<float>(), weight);
+    if (output != outputs.end()) observe(name, output->second.cast(DataType::Float32), weight);
   }
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <span>
+#include <map>
 
 #include "ir/graph.h"
 #include "pumice/calibrate.h"
@@ -23,9 +23,9 @@ class ActivationRunner {
   /// The model at the first samples' shapes.
   const Graph& graph() const { return graph_; }
 
-  /// Each value counts `weight` times. That may be negative, to take back the samples that filled up a batch.
-  using Observer =
-      std::function<void(const std::string& name, std::span<const float> values, std::int64_t weight)>;
+  /// The values are Float32, and each counts `weight` times. That may be negative, to take back the samples
+  /// that filled up a batch.
+  using Observer = std::function<void(const std::string& name, const Tensor& values, std::int64_t weight)>;
   /// One pass over all the samples.
   void run(std::string_view stage, const Observer& observe);
 

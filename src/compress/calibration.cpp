@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "compress/histogram.h"
+#include "compress/rounding_noise.h"
 #include "plan/calibrated_scales.h"
 
 namespace pumice {
@@ -14,12 +15,12 @@ const Rule kNoRange(
     "calibration-no-range",
     "A tensor that is always zero on the samples, or is ever infinite or NaN, gets no scale.");
 
-TensorNumbers largest_magnitudes(ActivationRunner& runner) {
+TensorNumbers largest_magnitudes(ActivationRunner& runner, RoundingNoise* noise = nullptr) {
   TensorNumbers largest;
-  runner.run("measuring ranges",
-             [&](const std::string& name, std::span<const float> values, std::int64_t /*weight*/) {
-               largest[name] = std::max(largest[name], largest_magnitude(values));
-             });
+  runner.run("measuring ranges", [&](const std::string& name, const Tensor& values, std::int64_t weight) {
+    largest[name] = std::max(largest[name], largest_magnitude(values.elements<float>()));
+    if (noise != nullptr) noise->observe(name, values, weight);
+  });
   return largest;
 }
 
@@ -56,7 +57,8 @@ Calibration calibrate(const ModelSource& model, const Samples& samples, const Ca
               "give one above 0 and up to 100, such as 99.99");
   ActivationRunner runner(model, samples, build);
   Calibration result{.method = options.method};
-  TensorNumbers ranges = largest_magnitudes(runner);
+  RoundingNoise noise(runner.graph());
+  TensorNumbers ranges = largest_magnitudes(runner, &noise);
   drop_ranges(
       ranges, [](float range) { return std::isinf(range); }, "hold infinities or NaNs", result.decisions);
   drop_ranges(
@@ -68,15 +70,16 @@ Calibration calibrate(const ModelSource& model, const Samples& samples, const Ca
   if (options.method != CalibrationMethod::MinMax) {
     std::map<std::string, Histogram> histograms;
     for (const auto& [name, largest] : ranges) histograms.emplace(name, largest);
-    runner.run("filling histograms",
-               [&](const std::string& name, std::span<const float> values, std::int64_t weight) {
-                 if (const auto histogram = histograms.find(name); histogram != histograms.end())
-                   histogram->second.add(values, weight);
-               });
+    runner.run("filling histograms", [&](const std::string& name, const Tensor& values, std::int64_t weight) {
+      if (const auto histogram = histograms.find(name); histogram != histograms.end())
+        histogram->second.add(values.elements<float>(), weight);
+    });
     for (const auto& [name, histogram] : histograms) ranges[name] = histogram.range(options);
   }
   for (const auto& [name, range] : ranges) result.scales[name] = range / 127;
   for (Decision& decision : drop_mixed_ranges(runner.graph(), result.scales))
+    result.decisions.push_back(std::move(decision));
+  for (Decision& decision : noise.drop_noisy_scales(result.scales))
     result.decisions.push_back(std::move(decision));
   for (const Decision& decision : result.decisions)
     if (build.notice) build.notice(fmt::format("{}; {}", decision.why, decision.fix));

@@ -10,28 +10,30 @@ namespace {
 /// Which nodes must run before a node.
 class NodeDependencies {
  public:
-  explicit NodeDependencies(const Graph& graph) : graph_(graph), setters_(symbol_setters(graph)) {
-    if (std::none_of(setters_.begin(), setters_.end(), [](auto setter) { return setter.has_value(); }))
-      setters_.clear();
+  explicit NodeDependencies(const Graph& graph) : graph_(graph) {
+    if (std::any_of(graph.symbols.begin(), graph.symbols.end(),
+                    [](const Symbol& symbol) { return symbol.from_data; }))
+      setters_ = symbol_setters(graph);
   }
 
-  /// Latest first.
-  std::vector<NodeId> of(NodeId id) const {
+  /// Latest first. The list lasts until the next call.
+  const std::vector<NodeId>& of(NodeId id) {
     const Node& node = graph_.node(id);
-    std::vector<NodeId> before;
+    before_.clear();
     for (const ValueId input : node.inputs)
-      if (const std::optional<NodeId> producer = graph_.producer(input)) before.push_back(*producer);
+      if (const std::optional<NodeId> producer = graph_.producer(input)) before_.push_back(*producer);
     if (!setters_.empty())
       for (const int symbol : symbols_used_by(graph_, node))
         if (symbol < std::ssize(setters_) && setters_[symbol] && *setters_[symbol] < id)
-          before.push_back(*setters_[symbol]);
-    std::sort(before.begin(), before.end(), std::greater<>());
-    return before;
+          before_.push_back(*setters_[symbol]);
+    std::sort(before_.begin(), before_.end(), std::greater<>());
+    return before_;
   }
 
  private:
   const Graph& graph_;
   std::vector<std::optional<NodeId>> setters_;
+  std::vector<NodeId> before_;
 };
 
 }  // namespace
@@ -39,7 +41,7 @@ class NodeDependencies {
 // Depth first from each node in turn. A node that a pass added lands just before its first reader.
 std::vector<NodeId> Graph::order() const {
   enum class Visit : std::uint8_t { Unseen, Open, Placed };
-  const NodeDependencies dependencies(*this);
+  NodeDependencies dependencies(*this);
   std::vector<Visit> state(nodes_.size(), Visit::Unseen);
   std::vector<NodeId> result, stack;
   for (int root = 0; root < node_count(); ++root) {
@@ -64,7 +66,7 @@ std::vector<NodeId> Graph::order() const {
 }
 
 std::vector<NodeId> Graph::needed_nodes() const {
-  const NodeDependencies dependencies(*this);
+  NodeDependencies dependencies(*this);
   std::vector<bool> needed(nodes_.size());
   for (const Output& output : outputs_)
     if (const std::optional<NodeId> last = producer(output.value)) needed[static_cast<int>(*last)] = true;

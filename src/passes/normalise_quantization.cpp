@@ -16,7 +16,9 @@ bool normalise_activation(Graph& graph, NodeId id) {
   const Node& node = graph.node(id);
   const ValueId value = node.output();
   Type type = graph.type(value);
-  if (!type.quantization || type.element == DataType::Int8 || graph.is_output(value)) return false;
+  if (!type.quantization || type.element == DataType::Int8 || graph.is_output(value) || node.as<If>() ||
+      node.as<Loop>())
+    return false;
   if (type.element == DataType::UInt8) {
     type.element = DataType::Int8;
     type.quantization->zero_point -= 128;

@@ -116,6 +116,19 @@ void widen_weights(Graph& graph, NodeId id, const LayerPrecision* pinned) {
               graph.add_constant(decoded_constant(graph, node.inputs[1]), graph.value(node.inputs[1]).name));
 }
 
+/// simplify() lets any node read a value in whatever storage it has. A subgraph's inputs have theirs fixed.
+void convert_subgraph_inputs(Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  if (!node.as<If>() && !node.as<Loop>()) return;
+  const Graph& inner = node.as<If>() ? *node.as<If>()->then_branch.graph : *node.as<Loop>()->body.graph;
+  const int first = node.as<If>() ? 1 : 2, skipped = node.as<If>() ? 1 : 0;
+  for (int input = first; input < std::ssize(node.inputs); ++input) {
+    const Type& wanted = inner.type(inner.inputs()[input - skipped]);
+    if (!same_storage(graph.type(node.inputs[input]), wanted))
+      set_input(graph, id, input, add_conversion(graph, node.inputs[input], wanted, {}));
+  }
+}
+
 /// Storing the result rounds it anyway.
 void drop_final_rounding(Graph& graph, NodeId id) {
   const Node& node = graph.node(id);
@@ -142,6 +155,7 @@ void assign_precision(Graph& graph, const BuildOptions& options, Device device) 
   }
   apply_scales(graph, options);
   isolate_quantized_values(graph, options);
+  for (const NodeId id : graph.order()) convert_subgraph_inputs(graph, id);
   HalfAssigner(graph, options, device).run();
   explain_float_round_trips(graph);
   for (const NodeId id : graph.order()) drop_final_rounding(graph, id);

@@ -14,6 +14,7 @@ namespace pumice {
 /// Afterwards a Conv or MatMul has either Int8 data with constant Int8 weights about zero, scaled as a whole
 /// or by output channel, or neither quantized. Besides those, only the primitives that as_loops() covers,
 /// apart from ConvTranspose, read or write quantized values.
+/// An If or a Loop is given its inputs as its subgraphs store them.
 void assign_precision(Graph& graph, const BuildOptions& options, Device device);
 
 /// The precision that the user asks of the node: that of the last of `layer_precisions` that matches one of

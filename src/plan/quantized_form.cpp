@@ -32,6 +32,8 @@ std::optional<Decision> why_not_int8_form(const Graph& graph, const Node& node, 
   if (!data.quantization)
     return declined(fmt::format("{} has no scale", value_text(graph, node.inputs[0])),
                     "put Q/DQ nodes on that tensor too");
+  if (data.element != DataType::Int8)
+    return declined(fmt::format("{} must stay {}", value_text(graph, node.inputs[0]), name_of(data.element)));
   if (!graph.constant(node.inputs[1])) return declined(fmt::format("{} is not a constant", name));
   if (!weights.quantization)
     return declined(fmt::format("{} is not quantized", name),
@@ -66,7 +68,7 @@ class QuantizedIsolator {
       }
     }
     if (is_product(node)) read_as_float(id, 2);
-    if (takes_codes(node)) return;
+    if (takes_codes(node) || node.as<If>() || node.as<Loop>()) return;
     for (int input = 0; input < std::ssize(node.inputs); ++input) read_as_float(id, input);
     for (const ValueId output : node.outputs) {
       if (!is_quantized(output)) continue;

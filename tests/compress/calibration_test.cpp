@@ -132,6 +132,22 @@ TEST(Calibrate, LeavesMixedAndEmptyRangesWithoutAScale) {
   EXPECT_EQ(steps, 7);
 }
 
+TEST(Calibrate, LeavesATensorInFloatWhereALayerReadsItsDetail) {
+  for (const double offset : {0, 400}) {
+    const auto import = [offset](const BuildOptions& options) {
+      GraphBuilder g;
+      const ValueId shifted = g.add(g.input(to_shape(options.shapes.at("x0"))), g.scalar(offset));
+      return g.finish({g.conv(g.max_pool(shifted, {.size = {1}}), {.window = {.size = {1}}})});
+    };
+    const Calibration result = calibrate({import}, growing_samples(false), {}, {.device = Device::Cpu});
+    for (const char* name : {"add1_out", "pool1_out"})
+      EXPECT_EQ(result.scales.contains(name), offset == 0) << name;
+    ASSERT_EQ(result.decisions.size(), offset == 0 ? 0 : 1);
+    for (const Decision& decision : result.decisions)
+      EXPECT_TRUE(contains(decision.why, "to the output of \"conv1\""));
+  }
+}
+
 TEST(Calibrate, RefusesNoSamplesAndABadPercentile) {
   EXPECT_TRUE(contains(error_of([] { measure_ranges(detector_source(1), {}, {}); }), "data-empty"));
   EXPECT_TRUE(contains(

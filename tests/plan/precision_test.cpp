@@ -108,6 +108,18 @@ TEST(Fp16, MeasuredRangesDecideToo) {
       contains(reasons(graph, "fp16-range", false), "\"relu1_out\" stays in FP32, because it was measured"));
 }
 
+TEST(Fp16, ReachesIntoBranchesWhichKeepTheirInputsTypes) {
+  const Subgraph branch{std::make_shared<Graph>(three_convolutions())};
+  GraphBuilder g;
+  const ValueId condition = g.input({}, DataType::Bool);
+  const ValueId widened = g.cast(g.input({1, 4, 5, 5}, DataType::Float16), DataType::Float32);
+  const Graph graph = planned_fp16(
+      g.finish({g.node(If{branch, branch, {{DataType::Float32, {1, 8, 5, 5}}}}, {condition, widened})}));
+  ASSERT_EQ(outline(graph), "Pointwise If");
+  EXPECT_EQ(graph.type(node_at(graph, 1).inputs[1]).element, DataType::Float32);
+  EXPECT_EQ(layer_precisions_of(*node_at(graph, 1).as<If>()->then_branch.graph), "fp16 fp16 fp16");
+}
+
 TEST(LayerPrecisions, OverrideTheBuildsEitherWay) {
   const Graph wider = planned_fp16(
       three_convolutions(), {.precision = Precision::Fp16,
