@@ -17,10 +17,12 @@ DEVICE void convolve_depthwise(const P& p) {
   const int channel = thread % p.channel_vectors * kLanes;
   const int out_x = patch % p.patches_x * kWidth, out_y = patch_row % p.patches_y * kHeight;
   const ChannelConstants<P> constants(p, channel);
-  auto weights_of = [&](int tap_y, int tap_x) {
-    Packed<float, kLanes> weights;
-    weights.load(p.weights + ((tap_y * P::kTapsX + tap_x) * u32(p.channel_vectors)) * kLanes + channel);
-    return weights;
+  Packed<float, kLanes> weights[P::kTapsY][P::kTapsX];
+  auto load_weights = [&](int tap_y) {
+#pragma unroll
+    for (int tap_x = 0; tap_x < P::kTapsX; ++tap_x)
+      weights[tap_y][tap_x].load(p.weights + channel +
+                                 (tap_y * P::kTapsX + tap_x) * u32(p.channel_vectors) * kLanes);
   };
   wait_for_previous_kernel();
   if (image >= p.images) return;
@@ -37,12 +39,17 @@ DEVICE void convolve_depthwise(const P& p) {
   float sums[kHeight][kWidth][kLanes] = {};
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    const bool row_inside = u32(top + row) < u32(p.height);
+    if (tap_of(row, 0, P::kStrideY, P::kDilationY, P::kTapsY) >= 0) load_weights(row / P::kDilationY);
+    const bool row_inside = is_within(top + row, p.height);
+    Packed<typename P::Element, kLanes> stored[kColumns];
 #pragma unroll
     for (int column = 0; column < kColumns; ++column) {
-      Packed<typename P::Element, kLanes> stored = p.padding();
-      if (row_inside && u32(left + column) < u32(p.width))
-        stored.load(corner + row * p.row_pitch + column * p.pixel_pitch);
+      stored[column] = p.padding();
+      if (row_inside & is_within(left + column, p.width))
+        stored[column].load(corner + (row * p.row_pitch + column * p.pixel_pitch));
+    }
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column)
 #pragma unroll
       for (int y = 0; y < kHeight; ++y)
 #pragma unroll
@@ -50,12 +57,11 @@ DEVICE void convolve_depthwise(const P& p) {
           const int tap_y = tap_of(row, y, P::kStrideY, P::kDilationY, P::kTapsY);
           const int tap_x = tap_of(column, x, P::kStrideX, P::kDilationX, P::kTapsX);
           if (tap_y < 0 || tap_x < 0) continue;
-          const auto weights = weights_of(tap_y, tap_x);
 #pragma unroll
           for (int lane = 0; lane < kLanes; ++lane)
-            sums[y][x][lane] = fmaf(p.input_value(stored, lane), weights.get(lane), sums[y][x][lane]);
+            sums[y][x][lane] =
+                fmaf(p.input_value(stored[column], lane), weights[tap_y][tap_x].get(lane), sums[y][x][lane]);
         }
-    }
   }
 
 #pragma unroll

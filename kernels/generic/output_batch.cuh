@@ -28,12 +28,13 @@ struct ChannelConstants {
 // pixel_of(i) is the batch's i-th pixel, which is skipped if it is `end` or more.
 template <class P, int Pixels>
 struct OutputBatch {
-  typename P::Operands operands[Pixels];
+  typename P::Operands operands[Pixels] = {};
 
   DEVICE void load(const P& p, int channel, u32 end, auto&& pixel_of) {
 #pragma unroll
     for (int i = 0; i < Pixels; ++i)
-      if (channel < p.out_channels && pixel_of(i) < end) p.load_operands(operands[i], pixel_of(i), channel);
+      if ((channel < p.out_channels) & (pixel_of(i) < end))
+        p.load_operands(operands[i], pixel_of(i), channel);
   }
 
   DEVICE void finish(const P& p, const ChannelConstants<P>& constants, int channel, u32 end, auto&& pixel_of,
@@ -44,7 +45,7 @@ struct OutputBatch {
 #pragma unroll
       for (int lane = 0; lane < P::kLanes; ++lane) sums[lane] = sum_of(i, lane);
       const auto results = p.finish(sums, constants.lane, operands[i]);
-      if (channel < p.out_channels && pixel_of(i) < end)
+      if ((channel < p.out_channels) & (pixel_of(i) < end))
         p.store_output(results, pixel_of(i), channel, p.out_channels - channel);
     }
   }

@@ -14,18 +14,12 @@ DEVICE void convolve(const P& p) {
   using Output = OutputOf<P>;
   __shared__ typename Pipeline<P>::Barriers pipeline_barriers;
   __shared__ typename Output::Barriers output_barriers;
-  let_next_kernel_start();
-  if (threadIdx.x < kMaxRing) {
-    pipeline_barriers.init(threadIdx.x);
-    output_barriers.init(threadIdx.x);
-    fence_for_async_reads();
-  }
-  __syncthreads();
+  start_block(pipeline_barriers, output_barriers);
   if constexpr (P::kSplits > 1) sync_cluster();
 
   Pipeline<P> pipeline{p, pipeline_barriers, shared_address(shared_memory())};
   Output output{p, pipeline, output_barriers};
-  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // Tells the compiler that it is uniform.
+  const int warp = uniform_warp();
   if constexpr (P::kConsumers == 1) {
     if (warp < 4)
       pipeline.consume(0, output);

@@ -20,6 +20,19 @@ struct Tile {
   int channel_tile, pixel, run;
 };
 
+template <class... Sets>
+DEVICE void start_block(Sets&... barriers) {
+  let_next_kernel_start();
+  if (threadIdx.x < kMaxRing) {
+    (barriers.init(threadIdx.x), ...);
+    fence_for_async_reads();
+  }
+  __syncthreads();
+}
+
+// Through a shuffle, which tells the compiler that it is the same in all lanes.
+DEVICE int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
 template <class P>
 struct Pipeline {
   using Sums = u32[P::kBlocks][P::kTilePixels / 2];
@@ -37,6 +50,15 @@ struct Pipeline {
   const P& p;
   Barriers& bar;
   u32 memory;
+  // This block's tiles are blockIdx.x, then every gridDim.x-th, below this.
+  const int end = end_of_tiles();
+
+  DEVICE int end_of_tiles() const {
+    if constexpr (!P::kChained)
+      return p.tiles;
+    else
+      return blockIdx.x + (p.columns - blockIdx.x + gridDim.x - 1) / p.blocks * p.channel_tiles * gridDim.x;
+  }
 
   DEVICE u32 stage_address(int i) const { return memory + i * p.stage_bytes; }
   DEVICE u32 end_address() const { return stage_address(p.stages); }
@@ -58,9 +80,14 @@ struct Pipeline {
 
   // Channels vary fastest, so that blocks that run together share their pixels in L2.
   DEVICE Tile tile_at(u32 index) const {
+    if constexpr (P::kChained) {  // There each block needs all the channels of its pixels.
+      const u32 turn = index / p.blocks, column = turn / p.channel_tiles * gridDim.x + blockIdx.x;
+      return {int(turn % p.channel_tiles),
+              int(p.backwards ? p.columns - 1 - column : column) * P::kTilePixels, 0};
+    }
     if (p.backwards) index = p.tiles - 1 - index;
     const u32 column = index / p.channel_tiles, run = P::kTilesStayInImages ? column / p.run_tiles : 0;
-    return {int(index % p.channel_tiles), int(column - run * p.run_tiles) * p.tile_advance, int(run)};
+    return {int(index % p.channel_tiles), int(column - run * p.run_tiles) * P::kTilePixels, int(run)};
   }
 
   DEVICE const char* weights_of(const Tile& tile) const {
@@ -118,7 +145,7 @@ struct Pipeline {
                      minimum((steps() - early) * P::kWeightBytes, 1 << 18));
 
     Ring stage{p.stages};
-    for (int index = first_tile(0); index < p.tiles; index += gridDim.x, tile = tile_at(index), early = 0) {
+    for (int index = first_tile(0); index < end; index += gridDim.x, tile = tile_at(index), early = 0) {
       PixelWalk pixels(p, tile, first_step());
       const char* weights = weights_of(tile);
       if (early > 0) wait_for_previous_kernel();
@@ -187,7 +214,7 @@ struct Pipeline {
     Ring stage{p.stages};
     u32 turn = consumer ^ 1;
     if (P::kPingPong && consumer == 1) stage.skip(steps());
-    for (int index = first_tile(consumer); index < p.tiles; index += tile_step(), turn ^= 1) {
+    for (int index = first_tile(consumer); index < end; index += tile_step(), turn ^= 1) {
       const Tile tile = tile_at(index);
       auto prepared = output.prepare(tile, consumer);
       // Without turns, a consumer more than a lap ahead would mistake an old phase for its own.

@@ -15,10 +15,13 @@ struct StagedOutput {
 
   struct Barriers {
     Barrier vacant[2][kMaxRing], finished[2][kMaxRing];
+    Barrier multiplied[2][P::kChained ? kMaxRing : 1];  // By a ChainedProduct.
 
     DEVICE void init(int i) {
-      for (int consumer = 0; consumer < 2; ++consumer)
+      for (int consumer = 0; consumer < 2; ++consumer) {
         vacant[consumer][i].init(1), finished[consumer][i].init(4);
+        if constexpr (P::kChained) multiplied[consumer][i].init(4);
+      }
     }
   };
   struct Constants {
@@ -41,7 +44,7 @@ struct StagedOutput {
     Tile tile = output.pipeline.tile_at(index);
     Ring slot{output.p.slots};
 
-    DEVICE bool more() const { return index < output.p.tiles; }
+    DEVICE bool more() const { return index < output.pipeline.end; }
     DEVICE void next() {
       slot.next();
       if (++chunk == kChunks)
@@ -74,8 +77,10 @@ struct StagedOutput {
       bar.finished[consumer][behind.slot.index].wait(behind.slot.lap);
       behind.for_each_box([&](u32 from, auto... at) { store_box(p.output, at..., from); });
       commit_stores();
-      wait_stores_read<1>();
-      if (!first) vacate();
+      // A chain's slots are few and large, so each is refilled as soon as it can be.
+      if constexpr (P::kChained) bar.multiplied[consumer][behind.slot.index].wait(behind.slot.lap);
+      wait_stores_read<P::kChained ? 0 : 1>();
+      if (P::kChained || !first) vacate();
     }
     wait_stores_read<0>();
   }

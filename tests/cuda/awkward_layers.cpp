@@ -18,6 +18,11 @@ const std::vector<AwkwardLayer>& awkward_layers() {
       {"many_tiles", {17, 40, 57, 55}, {72, {{3}}}, Residual},
       {"depthwise", {2, 68, 11, 13}, {68, {{3}}, 68}, Residual},
       {"depthwise_strided", {3, 13, 12, 9}, {13, {{5, 3}, {2}, {1, 2}}, 13}},
+      {"chain_narrow", {11, 40, 57, 55}, {328, {{1}}}, Chain, {52, {{1}}}},
+      {"chain_wide", {11, 16, 57, 55}, {400, {{1}}}, Chain, {140, {{1}}}},
+      {"pooled_stem", {2, 3, 45, 62}, {64, {{7}, {2}}}, Pool, {0, {{3}, {2}}}},
+      {"pooled_wide_stem", {1, 3, 21, 291}, {72, {{3}, {2}}}, Pool, {0, {{3}, {2}, {1}, {0, 0, 1, 1}}}},
+      {"pooled_grey_stem", {3, 1, 28, 29}, {13, {{5}}}, Pool, {0, {{2}, {2}, {1}, {0}}}},
   };
   return kLayers;
 }
@@ -34,13 +39,21 @@ Case awkward_case(const AwkwardLayer& layer, Precision precision, bool sparse) {
     spec.weights = {sparse && layer.input[1] / spec.groups % 4 == 0, is_int8};
     ValueId y = g.conv(stored(inner(g.input(to_shape(layer.input)))), spec);
     if (layer.ending == AwkwardLayer::Ending::FloatOutput) return {y};
-    if (layer.ending == AwkwardLayer::Ending::Residual) y = g.add(y, stored(inner(g.input(g.shape(y)))));
+    if (layer.ending == AwkwardLayer::Ending::Residual || layer.ending == AwkwardLayer::Ending::Chain)
+      y = g.add(y, stored(inner(g.input(g.shape(y)))));
     if (layer.ending == AwkwardLayer::Ending::Shortcut) {
       const ValueId other = g.input({layer.input[0], 40, 2 * layer.input[2] - 1, 2 * layer.input[3]});
       y = g.add(y, g.conv(stored(inner(other)), {spec.filters, {{1}, {2}}, 1, spec.weights}));
     }
-    // The last convolution makes the layer write channels last.
-    return {g.conv(stored(g.relu(y)), {spec.filters, {{1}}, spec.filters, {false, is_int8}})};
+    // A depthwise convolution makes the layer write channels last.
+    auto outer = [&](ValueId x) {
+      const std::int64_t channels = g.shape(x)[1].value();
+      return g.conv(x, {channels, {{1}}, channels, {false, is_int8}});
+    };
+    y = stored(g.relu(y));
+    if (layer.ending == AwkwardLayer::Ending::Pool) y = stored(g.max_pool(y, layer.next.window));
+    if (layer.ending != AwkwardLayer::Ending::Chain) return {outer(y)};
+    return {outer(stored(g.conv(y, {layer.next.filters, {{1}}, 1, {false, is_int8}}))), outer(y)};
   };
   return {.name = layer.name, .precisions = {precision}, .build = build, .quantum = is_int8 ? 2 * kStep : 0};
 }

@@ -9,7 +9,12 @@ struct AwkwardLayer {
   std::string name;
   Ints input;
   ConvSpec conv;
-  enum class Ending { Relu, Residual, Shortcut, FloatOutput } ending = Ending::Relu;
+  enum class Ending { Relu, Residual, Shortcut, FloatOutput, Chain, Pool } ending = Ending::Relu;
+  /// Of the 1x1 convolution that ends a Chain, or the pool that ends a Pool.
+  ConvSpec next;
+
+  /// Whether Hopper runs it with what follows, which other targets do not.
+  bool is_region() const { return ending == Ending::Chain || ending == Ending::Pool; }
 };
 
 const std::vector<AwkwardLayer>& awkward_layers();

@@ -38,11 +38,18 @@ void check_candidates(const TestGpu& gpu, const AwkwardLayer& layer, Precision p
   ASSERT_LT(index, schedule.jobs.size());
   cuda::Job& job = schedule.jobs[index];
 
+  if (layer.is_region() && gpu.target.has_wgmma() && precision >= Precision::Fp16) {
+    ASSERT_NE(job.layer.kernel.find(layer.ending == AwkwardLayer::Ending::Chain ? "chained" : "stem"),
+              std::string::npos)
+        << job.layer.kernel;
+  }
+
   Tensors earlier;
   for (std::size_t i = first % job.candidates.size(); i < job.candidates.size(); i += step) {
     job.choose(job.candidates[i], schedule.storage);
     const Tensors actual = gpu.run(schedule, options, {inputs}).at(0);
-    if (!earlier.empty() && actual[0].bytes().text() == earlier[0].bytes().text()) continue;
+    auto same_bits = [](const Tensor& a, const Tensor& b) { return a.bytes().text() == b.bytes().text(); };
+    if (std::equal(actual.begin(), actual.end(), earlier.begin(), earlier.end(), same_bits)) continue;
     EXPECT_TRUE(tested.check(graph, precision, actual, expected)) << job.layer.kernel;
     // Integer sums are exact, so sparse or dense, and however they are tiled, the bits are the same.
     if (precision == Precision::Int8 && !earlier.empty()) {
@@ -59,7 +66,8 @@ TEST_P(EveryCandidate, MatchesTheReference) {
   const std::optional<TestGpu> gpu = TestGpu::real(target == "native" ? "" : target);
   if (!gpu) GTEST_SKIP() << "no GPU that runs " << target;
   // Other targets differ from the native one in a few lines, so a sample of their candidates will do.
-  const bool is_large = element_count(awkward_layers()[layer].input) > 1'000'000;
+  const bool is_large =
+      element_count(awkward_layers()[layer].input) > 1'000'000 && !awkward_layers()[layer].is_region();
   const std::size_t step = (target == "native" ? 1 : 7) * (is_large ? 3 : 1);
   check_candidates(*gpu, awkward_layers()[layer], precision, layer % step, step);
 }

@@ -25,7 +25,8 @@ std::string_view device_type(DataType type) {
   internal_error("an element type has no name on the GPU");
 }
 
-KernelWriter::KernelWriter(Storage& storage, std::string_view header) : storage_(storage), header_(header) {}
+KernelWriter::KernelWriter(Storage& storage, std::string_view header, Sizes sizes)
+    : storage_(storage), header_(header), compiles_sizes_in_(sizes == Sizes::CompiledIn) {}
 
 void KernelWriter::constant(std::string_view name, std::int64_t value) {
   declarations_ += fmt::format("  static constexpr {} {} = {};\n",
@@ -44,13 +45,18 @@ void KernelWriter::add(std::string_view type, std::string_view name, Argument ar
 }
 
 void KernelWriter::integer(std::string_view name, const Dim& value) {
+  if (compiles_sizes_in_ && value.is_static()) return constant(name, value.value());
   const bool is_wide = storage_.most(value) > INT32_MAX || value.lower_bound(storage_.symbols) < INT32_MIN;
   add(is_wide ? "i64" : "int", name,
       {.kind = is_wide ? Argument::Kind::Int64 : Argument::Kind::Int32, .integer = value});
 }
 
 void KernelWriter::divisor(std::string_view name, const Dim& value) {
-  add("Divisor", name, {.kind = Argument::Kind::Divisor, .integer = value});
+  if (compiles_sizes_in_ && value.is_static())
+    declarations_ +=
+        fmt::format("  static constexpr u32 {} = {};\n", name, std::max<std::int64_t>(value.value(), 1));
+  else
+    add("Divisor", name, {.kind = Argument::Kind::Divisor, .integer = value});
 }
 
 void KernelWriter::real(std::string_view name, float value) {
@@ -67,7 +73,7 @@ void KernelWriter::tensor_map(std::string_view name, const Place& place, TensorM
 
 void KernelWriter::direction() {
   call_.backwards_argument = static_cast<int>(call_.launch.arguments.size());
-  integer("backwards", 0);
+  add("int", "backwards", {});
 }
 
 std::string KernelWriter::size(const Dim& value) {
@@ -97,6 +103,13 @@ std::string KernelWriter::failure() {
   }
   can_fail_ = true;
   return "atomicCAS(p.failed_layer, 0, p.layer);";
+}
+
+void KernelWriter::nest(std::string_view type, std::string_view name, const KernelWriter& inner) {
+  declarations_ +=
+      fmt::format("  struct {} {{\n{}{}  }} {};\n", type, inner.declarations_, inner.members_, name);
+  const std::vector<Argument>& arguments = inner.call_.launch.arguments;
+  call_.launch.arguments.insert(call_.launch.arguments.end(), arguments.begin(), arguments.end());
 }
 
 KernelCall KernelWriter::finish(std::string_view body, const Grid& grid) {

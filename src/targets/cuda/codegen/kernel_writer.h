@@ -45,7 +45,10 @@ std::string_view device_type(DataType type);
 
 class KernelWriter {
  public:
-  KernelWriter(Storage& storage, std::string_view header);
+  /// Whether the sizes that are static are compiled in too. The kernel is then faster, and one layer's alone.
+  enum class Sizes { AtLaunch, CompiledIn };
+
+  KernelWriter(Storage& storage, std::string_view header, Sizes sizes = Sizes::AtLaunch);
   Storage& storage() const { return storage_; }
 
   // Compiled in.
@@ -70,6 +73,10 @@ class KernelWriter {
   /// A statement that fails the run, naming this layer.
   std::string failure();
 
+  /// Makes `inner`'s members those of a member `name` of the type `type`. Nothing may be passed after it, and
+  /// its first argument must be a pointer, so that the compiler pads the two as a launch does.
+  void nest(std::string_view type, std::string_view name, const KernelWriter& inner);
+
   KernelCall finish(std::string_view body, const Grid& grid);
 
  private:
@@ -79,7 +86,7 @@ class KernelWriter {
   std::string header_, declarations_, members_;
   KernelCall call_;
   std::vector<Dim> sizes_, divisors_;
-  bool can_fail_ = false;
+  bool compiles_sizes_in_, can_fail_ = false;
 };
 
 }  // namespace pumice::cuda

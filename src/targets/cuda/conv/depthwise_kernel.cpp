@@ -63,7 +63,7 @@ KernelCall write_depthwise(const std::shared_ptr<const ConvProblem>& shared, con
                            Storage& storage) {
   const ConvProblem& problem = *shared;
   const std::int64_t padded_channels = round_up(problem.out_channels(), patch.lanes);
-  KernelWriter writer(storage, "generic/depthwise.cuh");
+  KernelWriter writer(storage, "generic/depthwise.cuh", KernelWriter::Sizes::CompiledIn);
   writer.constant("kPatchHeight", patch.height);
   writer.constant("kPatchWidth", patch.width);
   for (const auto& [name, axis] : {std::pair('Y', &problem.y), std::pair('X', &problem.x)}) {
@@ -84,8 +84,13 @@ KernelCall write_depthwise(const std::shared_ptr<const ConvProblem>& shared, con
   writer.divisor("patches_x", patch.across(problem));
   writer.divisor("patches_y", patch.down(problem));
   writer.direction();
-  return writer.finish("  convolve_depthwise(p);",
-                       {ceil_div(patch.threads(problem), Dim(kDepthwiseThreads)), kDepthwiseThreads, 0, 2});
+  const std::int64_t held = patch.height * patch.width +
+                            std::min(problem.taps(), patch.height * problem.x.taps) +
+                            inputs_read(problem.x, patch.width);
+  const auto resident =
+      static_cast<int>(std::max<std::int64_t>(65536 / kDepthwiseThreads / (held * patch.lanes + 48), 1));
+  return writer.finish("  convolve_depthwise(p);", {ceil_div(patch.threads(problem), Dim(kDepthwiseThreads)),
+                                                    kDepthwiseThreads, 0, resident});
 }
 
 }  // namespace

@@ -138,7 +138,7 @@ void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, s
   writer.member(fmt::format(
       "DEVICE auto finish(const float (&sums)[kLanes], const Channel (&channels)[kLanes], const Operands& "
       "operands) const {{\n"
-      "    const Arguments& p = *this;\n    {} values[kLanes];\n#pragma unroll\n"
+      "    const auto& p = *this;\n    {} values[kLanes];\n#pragma unroll\n"
       "    for (int l = 0; l < kLanes; ++l) {{\n{}      values[l] = {};\n    }}\n    return {};\n  }}",
       device_type(result.computed_as()), code, value, packed));
 }

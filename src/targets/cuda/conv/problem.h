@@ -80,6 +80,10 @@ std::vector<Candidate> mma_sync_candidates(const std::shared_ptr<const ConvProbl
 std::optional<std::string> wgmma_obstacle(const ConvProblem& problem, const Storage& storage);
 std::vector<Candidate> wgmma_candidates(const std::shared_ptr<const ConvProblem>& problem, bool sparse,
                                         const Storage& storage, const Target& target);
+/// `first` and the 1x1 convolution `second` of its result, in one kernel. There may be none.
+std::vector<Candidate> chained_candidates(const std::shared_ptr<const ConvProblem>& first,
+                                          const std::shared_ptr<const ConvProblem>& second,
+                                          const Storage& storage, const Target& target);
 /// For one input channel to each output channel. Its filter holds floats.
 std::vector<Candidate> depthwise_candidates(const std::shared_ptr<const ConvProblem>& problem,
                                             const Storage& storage, const Target& target);

@@ -9,8 +9,6 @@ namespace {
 
 using Team = WgmmaTiling::Team;
 
-constexpr int kDeepestRing = 12, kBarrierBytes = 1024;
-
 /// Where a row's pixels touch and none is padding, a filter row is one tap over a longer pixel, and the
 /// pixels overlap. That gives a narrow input whole stages.
 std::shared_ptr<const ConvProblem> with_rows_as_pixels(const std::shared_ptr<const ConvProblem>& problem) {
@@ -27,28 +25,9 @@ std::shared_ptr<const ConvProblem> with_rows_as_pixels(const std::shared_ptr<con
   return wide;
 }
 
-bool can_stage_output(const Epilogue& epilogue) {
-  const View& output = epilogue.output.view;
-  const bool is_narrow = output.type.computed_as() == DataType::Float32 && output.element_bytes() <= 2;
-  if (!is_narrow || !epilogue.output.is_aligned_matrix() || epilogue.operands.size() > 1) return false;
-  if (!(output.writable(epilogue.output.column_axis) * output.element_bytes()).is_multiple_of(kVectorBytes))
-    return false;
-  return std::all_of(epilogue.operands.begin(), epilogue.operands.end(), [&](const auto& entry) {
-    return entry.second.is_aligned_matrix() && entry.second.view.element_bytes() == output.element_bytes();
-  });
-}
-
 bool can_stack_taps(const ConvProblem& problem) {
   return problem.y.taps > 1 && problem.y.taps <= 7 && problem.y.stride == 1 &&
          problem.out_width.is_static() && !problem.shortcut;
-}
-
-/// The widest rows that waste little on the last step.
-int wgmma_row_bytes(const ConvProblem& problem, const WgmmaTiling& tiling) {
-  const std::int64_t bytes = problem.tile_input_bytes(tiling.tile_channels());
-  if (problem.shortcut) return 128;
-  if (bytes <= 32 && !tiling.sparse) return 32;
-  return round_up(bytes, 64) * 5 <= round_up(bytes, 128) * 4 ? 64 : 128;
 }
 
 double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, const Storage& storage,
@@ -64,8 +43,15 @@ double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, 
                       (drains && tiling.team != Team::Cooperative ? 110 : 30);
   const double main = step * std::ceil(static_cast<double>(tiling.steps(problem)) / tiling.splits);
   const double results = tiling.tile_channels() * tiling.pixels;
+  // Without staging, a thread waits for memory once for each 32 words of operands after its first.
+  const double waits =
+      tiling.staged
+          ? 0
+          : std::max(0.0, tiling.own_groups() * problem.epilogue.operand_words(2 * tiling.blocks) / 16.0 - 1);
   const double finish =
-      results * (problem.epilogue.instructions() + (tiling.staged ? 1 : 5)) / 100 / tiling.splits + 200;
+      results * (problem.epilogue.instructions() + (tiling.staged ? 1 : 2 + 12.0 / tiling.blocks)) / 100 /
+          tiling.splits +
+      200 + waits * kLoadCycles;
   const double each = std::ceil(static_cast<double>(storage.optimum(tiling.tiles(problem))) * tiling.splits /
                                 target.multiprocessors);
 
@@ -75,8 +61,9 @@ double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, 
   else if (tiling.team == Team::Cooperative)
     cycles += each * (main + finish * 0.7) + 1200;
   else
-    cycles += each * main + std::ceil(each / 2) * (finish + (tiling.splits > 1 ? 700 + results / 8 : 0)) +
-              std::floor(each / 2) * kLoadCycles;
+    cycles += (each > 2 ? each : (each + 1) / 2) * main +
+              (each > 2 ? std::ceil(each / 2) : 1) * (finish + (tiling.splits > 1 ? 700 + results / 8 : 0)) +
+              std::floor((each - 1) / 2) * kLoadCycles;
   const double memory = problem.memory_us(storage, target, tiling.sparse);
   return target.launch_us + std::pow(std::pow(target.microseconds(cycles), 3) + std::pow(memory, 3), 1 / 3.0);
 }
@@ -173,6 +160,24 @@ class WgmmaSearch {
 };
 
 }  // namespace
+
+bool can_stage_output(const Epilogue& epilogue) {
+  const View& output = epilogue.output.view;
+  const bool is_narrow = output.type.computed_as() == DataType::Float32 && output.element_bytes() <= 2;
+  if (!is_narrow || !epilogue.output.is_aligned_matrix() || epilogue.operands.size() > 1) return false;
+  if (!(output.writable(epilogue.output.column_axis) * output.element_bytes()).is_multiple_of(kVectorBytes))
+    return false;
+  return std::all_of(epilogue.operands.begin(), epilogue.operands.end(), [&](const auto& entry) {
+    return entry.second.is_aligned_matrix() && entry.second.view.element_bytes() == output.element_bytes();
+  });
+}
+
+int wgmma_row_bytes(const ConvProblem& problem, const WgmmaTiling& tiling) {
+  const std::int64_t bytes = problem.tile_input_bytes(tiling.tile_channels());
+  if (problem.shortcut) return 128;
+  if (bytes <= 32 && !tiling.sparse) return 32;
+  return round_up(bytes, 64) * 5 <= round_up(bytes, 128) * 4 ? 64 : 128;
+}
 
 std::optional<std::string> wgmma_obstacle(const ConvProblem& problem, const Storage& storage) {
   if (problem.arithmetic == Arithmetic::Tf32)

@@ -6,33 +6,6 @@
 namespace pumice::cuda {
 namespace {
 
-/// Inline PTX cannot take an array, so the sums are spelled out.
-std::string wgmma_function(const WgmmaTiling& tiling) {
-  std::vector<std::string> names, registers;
-  for (int i = 0; i < tiling.pixels / 2; ++i) {
-    names.push_back(fmt::format("%{}", i + 4));
-    registers.push_back(fmt::format("\"+r\"(d[{}])", i));
-  }
-  const bool is_half = tiling.element_bytes == 2;
-  auto instruction = [&](int selector) {
-    return fmt::format(
-        "asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %3, 0; wgmma.mma_async{}.sync.aligned.m64n{}k{}.{} "
-        "{{{}}}, %0, %1, {}p{}; }}\"\n"
-        "        : \"+l\"(a), \"+l\"(b), \"+r\"(metadata), \"+r\"(accumulate), {});",
-        tiling.sparse ? ".sp" : "", tiling.pixels, (tiling.sparse ? 64 : 32) / tiling.element_bytes,
-        is_half ? "f32.f16.f16" : "s32.s8.s8", join(names, ", "),
-        tiling.sparse ? fmt::format("%2, {}, ", selector) : "", is_half ? ", 1, 1, 0, 0" : "",
-        join(registers, ", "));
-  };
-  const std::string body = tiling.sparse && is_half ? fmt::format("if (selector == 0) {}\n    else {}",
-                                                                  instruction(0), instruction(1))
-                                                    : instruction(0);
-  return fmt::format(
-      "DEVICE static void wgmma(u32 (&d)[{}], u64 a, u64 b, u32 metadata, int selector, u32 accumulate) {{\n "
-      "   {}\n  }}",
-      tiling.pixels / 2, body);
-}
-
 TensorMap im2col_map(const Images& images, const FilterAxis& y, const FilterAxis& x, int stacked_taps,
                      Ints box) {
   // With stacked taps the windows also start in the rows that the later taps read.
@@ -104,12 +77,38 @@ void write_direct_output(KernelWriter& writer, const ConvProblem& problem, const
 
 }  // namespace
 
-KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& shared, const WgmmaTiling& tiling,
-                       const Target& target, Storage& storage) {
+// Inline PTX cannot take an array, so the sums are spelled out.
+void write_wgmma_instruction(KernelWriter& writer, int pixels, int element_bytes, bool sparse) {
+  std::vector<std::string> names, registers;
+  for (int i = 0; i < pixels / 2; ++i) {
+    names.push_back(fmt::format("%{}", i + 4));
+    registers.push_back(fmt::format("\"+r\"(d[{}])", i));
+  }
+  const bool is_half = element_bytes == 2;
+  auto instruction = [&](int selector) {
+    return fmt::format(
+        "asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %3, 0; wgmma.mma_async{}.sync.aligned.m64n{}k{}.{} "
+        "{{{}}}, %0, %1, {}p{}; }}\"\n"
+        "        : \"+l\"(a), \"+l\"(b), \"+r\"(metadata), \"+r\"(accumulate), {});",
+        sparse ? ".sp" : "", pixels, (sparse ? 64 : 32) / element_bytes,
+        is_half ? "f32.f16.f16" : "s32.s8.s8", join(names, ", "),
+        sparse ? fmt::format("%2, {}, ", selector) : "", is_half ? ", 1, 1, 0, 0" : "",
+        join(registers, ", "));
+  };
+  const std::string body =
+      sparse && is_half ? fmt::format("if (selector == 0) {}\n    else {}", instruction(0), instruction(1))
+                        : instruction(0);
+  writer.member(fmt::format(
+      "DEVICE static void wgmma(u32 (&d)[{}], u64 a, u64 b, u32 metadata, int selector, u32 accumulate) {{\n "
+      "   {}\n  }}",
+      pixels / 2, body));
+}
+
+void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const ConvProblem>& shared,
+                           const WgmmaTiling& tiling) {
   const ConvProblem& problem = *shared;
-  const bool is_solo = tiling.team == WgmmaTiling::Team::Solo;
-  KernelWriter writer(storage, "sm90/conv.cuh");
-  writer.constant("kConsumers", is_solo ? 1 : 2);
+  writer.constant("kChained", tiling.chained ? 1 : 0);
+  writer.constant("kConsumers", tiling.team == WgmmaTiling::Team::Solo ? 1 : 2);
   writer.constant("kPingPong", tiling.team == WgmmaTiling::Team::PingPong ? 1 : 0);
   writer.constant("kSplits", tiling.splits);
   writer.constant("kSparse", tiling.sparse ? 1 : 0);
@@ -122,7 +121,7 @@ KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& shared, const W
   writer.constant("kMetadataWords", tiling.metadata_words());
   writer.constant("kWeightBytes", tiling.weight_bytes());
   writer.constant("kPixelOffset", tiling.pixel_offset());
-  writer.constant("tile_advance", tiling.pixels);
+
   write_wgmma_input(writer, problem, tiling);
   write_epilogue(writer, problem.epilogue, tiling.staged ? 4 / tiling.result_bytes : 2 * tiling.blocks,
                  tiling.channel_tiles(problem) * tiling.tile_channels());
@@ -132,7 +131,7 @@ KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& shared, const W
     write_direct_output(writer, problem, tiling);
   write_geometry(writer, problem);
   writer.pointer("weights", "const char",
-                 storage.add_constant([=] { return pack_wgmma_weights(*shared, tiling); }));
+                 writer.storage().add_constant([=] { return pack_wgmma_weights(*shared, tiling); }));
   writer.integer("steps", tiling.steps(problem));
   writer.divisor("channel_steps", tiling.channel_steps(problem));
   writer.integer("tiles", tiling.tiles(problem));
@@ -142,7 +141,15 @@ KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& shared, const W
   writer.integer("stage_bytes", tiling.stage_bytes(problem));
   writer.integer("pixel_bytes", tiling.loaded_pixels(problem) * tiling.row_bytes);
   writer.integer("stacked_tap_bytes", tiling.stacked_tap_pixels(problem) * tiling.row_bytes);
-  writer.member(wgmma_function(tiling));
+  write_wgmma_instruction(writer, tiling.pixels, tiling.element_bytes, tiling.sparse);
+}
+
+KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& shared, const WgmmaTiling& tiling,
+                       const Target& target, Storage& storage) {
+  const ConvProblem& problem = *shared;
+  const bool is_solo = tiling.team == WgmmaTiling::Team::Solo;
+  KernelWriter writer(storage, "sm90/conv.cuh");
+  write_wgmma_arguments(writer, shared, tiling);
 
   const Grid grid{
       .blocks = is_solo ? tiling.tiles(problem) * tiling.splits

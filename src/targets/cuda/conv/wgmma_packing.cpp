@@ -5,9 +5,6 @@
 namespace pumice::cuda {
 namespace {
 
-/// As swizzle() in kernels/ptx/hopper.cuh.
-int swizzled_offset(int offset, int row_bytes) { return offset ^ (offset >> 7 & (row_bytes / 16 - 1)) << 4; }
-
 /// Puts one output channel's weights for one step into a tap's image.
 void place_wgmma_row(const std::byte* weights, const WgmmaTiling& tiling, int row, std::byte* tap) {
   const int size = tiling.element_bytes, row_bytes = tiling.weight_row_bytes();

@@ -21,6 +21,8 @@ struct WgmmaTiling {
   int row_bytes = 128;  ///< Of each pixel in a stage, which is also the pixels' swizzle.
   int splits = 1;
   bool sparse = false;
+  /// A second product reads the staged output, so a chunk is a whole tile.
+  bool chained = false;
   /// The output goes through shared memory and the copy engine.
   bool staged = false;
   int element_bytes = 2, result_bytes = 2;
@@ -45,7 +47,10 @@ struct WgmmaTiling {
   int result_row_bytes() const { return blocks * 64 * result_bytes; }
   int box_row_bytes() const { return std::min(result_row_bytes(), 128); }
   int chunk_pixels() const {
-    return pixels % 64 == 0 && result_row_bytes() <= 128 ? 64 : result_row_bytes() == 64 ? pixels : 32;
+    return chained                                         ? pixels
+           : pixels % 64 == 0 && result_row_bytes() <= 128 ? 64
+           : result_row_bytes() == 64                      ? pixels
+                                                           : 32;
   }
   int chunk_bytes() const { return chunk_pixels() * result_row_bytes(); }
 
@@ -96,6 +101,25 @@ struct WgmmaTiling {
 
 /// [channel tile][step], each the exact image of its part of a stage.
 Bytes pack_wgmma_weights(const ConvProblem& problem, const WgmmaTiling& tiling);
+
+/// As swizzle() in kernels/ptx/hopper.cuh.
+constexpr int swizzled_offset(int offset, int row_bytes) {
+  return offset ^ (offset >> 7 & (row_bytes / 16 - 1)) << 4;
+}
+
+constexpr int kDeepestRing = 12;
+/// What a kernel's barriers take of its shared memory.
+constexpr int kBarrierBytes = 1024;
+
+bool can_stage_output(const Epilogue& epilogue);
+/// The widest rows that waste little on the last step.
+int wgmma_row_bytes(const ConvProblem& problem, const WgmmaTiling& tiling);
+
+/// The member `wgmma` for a product of `pixels` columns.
+void write_wgmma_instruction(KernelWriter& writer, int pixels, int element_bytes, bool sparse);
+/// All that Pipeline and its output need.
+void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const ConvProblem>& problem,
+                           const WgmmaTiling& tiling);
 
 KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& problem, const WgmmaTiling& tiling,
                        const Target& target, Storage& storage);

@@ -92,16 +92,26 @@ bool is_narrow_input(const ConvProblem& problem, std::int64_t channels) {
          (channels <= 3 || (channels == 4 && strides));
 }
 
-void repack_input(Lowering& lowering, const Node& node, const Type& stored, bool folds,
+std::int64_t fold_filter(ConvProblem& problem, std::int64_t channels, int size) {
+  const FoldedAxis y(problem.y, problem.out_height, true), x(problem.x, problem.out_width, true);
+  const std::int64_t outputs = problem.out_channels(),
+                     wide_channels = round_up(y.block * x.block * channels, kVectorBytes / size);
+  problem.y = y.folded, problem.x = x.folded;
+  problem.filter = std::make_shared<Filter>(size, outputs, 1, [=, filter = problem.filter] {
+    return folded_rows(filter->rows(), size, outputs, channels, wide_channels, y, x);
+  });
+  return wide_channels;
+}
+
+void repack_input(Lowering& lowering, const Node& node, ValueId source, const Type& stored, bool folds,
                   ConvProblem& problem) {
-  View from = lowering.view(node.inputs[0]);
+  View from = lowering.view(source);
   if (from.rank() == 3)
     from.type.shape.insert(from.type.shape.begin() + 2, 1), from.strides.insert(from.strides.begin() + 2, 0);
   const FoldedAxis y(problem.y, problem.out_height, folds), x(problem.x, problem.out_width, folds);
   const int size = size_of(stored.element);
   const std::int64_t channels = from.type.shape[1].value();
-  const std::int64_t wide_channels =
-      folds ? round_up(y.block * x.block * channels, kVectorBytes / size) : channels;
+  const std::int64_t wide_channels = folds ? fold_filter(problem, channels, size) : channels;
   const Shape shape{from.type.shape[0], wide_channels, y.size, x.size};
   const View to = lowering.storage().allocate(lowering.graph().value(node.inputs[0]).name,
                                               stored_like(stored, shape), Layout::channels_last(4));
@@ -122,11 +132,6 @@ void repack_input(Lowering& lowering, const Node& node, const Type& stored, bool
   if (!images) internal_error("a repacked input is not channels last");
   problem.input = *images;
   problem.y = y.folded, problem.x = x.folded;
-  if (!folds) return;
-  const std::int64_t outputs = problem.out_channels();
-  problem.filter = std::make_shared<Filter>(size, outputs, 1, [=, filter = problem.filter] {
-    return folded_rows(filter->rows(), size, outputs, channels, wide_channels, y, x);
-  });
 }
 
 }  // namespace pumice::cuda

@@ -1,11 +1,13 @@
 #include "targets/cuda/plan/regions.h"
 
-#include "targets/cuda/plan/lowering.h"
+#include "targets/cuda/plan/product.h"
 
 namespace pumice::cuda {
 
-Regions find_regions(const Lowering& /*lowering*/) {
+Regions find_regions(const Lowering& lowering) {
   Regions regions;
+  find_stems(lowering, regions);
+  find_chained_products(lowering, regions);
   return regions;
 }
 

@@ -1,0 +1,161 @@
+#include "targets/cuda/conv/stem_kernel.h"
+
+#include <cmath>
+
+#include "base/errors.h"
+#include "targets/cuda/codegen/scalar_code.h"
+#include "targets/cuda/conv/wgmma_tiling.h"
+
+namespace pumice::cuda {
+namespace {
+
+struct StemTiling {
+  std::shared_ptr<const StemProblem> stem;
+  int row_pixels = 0, band_rows = 0;
+
+  const ConvProblem& conv() const { return stem->conv; }
+  const Shape& pooled() const { return conv().epilogue.output.view.type.shape; }
+  int element_bytes() const { return size_of(stem->stored.element); }
+
+  /// The first window of a tile lacks its first column, which is right only where that is padding.
+  int halo() const {
+    const bool is_whole_row = pooled()[3].is_static() && 2 * pooled()[3].value() <= row_pixels;
+    return stem->window == 3 && !(is_whole_row && stem->pad == 1) ? 1 : 0;
+  }
+  int segment_columns() const { return row_pixels / 2 - halo(); }
+  Dim segments() const { return ceil_div(pooled()[3], Dim(segment_columns())); }
+  Dim bands() const { return ceil_div(pooled()[2], Dim(band_rows)); }
+  std::int64_t channel_tiles() const { return ceil_div(conv().out_channels(), 64); }
+  Dim blocks() const { return pooled()[0] * bands() * segments() * channel_tiles(); }
+
+  std::int64_t planes() const { return stem->folded_channels * element_bytes() / kVectorBytes; }
+  std::int64_t steps() const { return ceil_div(conv().taps() * planes(), 2); }
+  int conv_rows() const { return 2 * (band_rows - 1) + stem->window; }
+  std::int64_t folded_pixels() const {
+    return (conv_rows() + conv().y.taps - 1) * (row_pixels + conv().x.taps - 1);
+  }
+  std::int64_t shared_bytes() const { return steps() * 2048 + folded_pixels() * planes() * kVectorBytes; }
+  std::int64_t resident(const Target& target) const {
+    return std::min<std::int64_t>(target.shared_bytes / (shared_bytes() + 2048), row_pixels > 64 ? 3 : 4);
+  }
+};
+
+/// [channel tile][piece][row], where a piece is 16 bytes and the pieces go by [tap row][plane][tap column].
+Bytes pack_stem_weights(const StemTiling& tiling) {
+  const ConvProblem& conv = tiling.conv();
+  const std::int64_t lanes = kVectorBytes / tiling.element_bytes(), planes = tiling.planes();
+  Bytes packed(tiling.channel_tiles() * tiling.steps() * 2048);
+  for (std::int64_t tile = 0; tile < tiling.channel_tiles(); ++tile)
+    for (std::int64_t piece = 0; piece < conv.taps() * planes; ++piece)
+      for (int row = 0; row < 64; ++row)
+        conv.filter->read(tile * 64 + WgmmaTiling().channel_of_row(row),
+                          piece / conv.x.taps / planes * conv.x.taps + piece % conv.x.taps,
+                          tiling.stem->folded_channels, piece / conv.x.taps % planes * lanes, lanes,
+                          packed.data() + ((tile * 2 * tiling.steps() + piece) * 64 + row) * kVectorBytes);
+  return packed;
+}
+
+void write_stem_source(KernelWriter& writer, const StemProblem& stem) {
+  const View& source = stem.source;
+  writer.alias("Source", device_type(source.type.element));
+  writer.pointer("source", "const Source", source.place);
+  int axis = 0;
+  for (const char* name : {"image_stride", "channel_stride", "row_stride", "column_stride"})
+    writer.integer(name, source.strides[axis++]);
+  writer.constant("kChannels", source.type.shape[1].value());
+  writer.integer("height", source.type.shape[2]);
+  writer.integer("width", source.type.shape[3]);
+  for (const auto& [name, filter] : {std::pair('Y', &stem.y), std::pair('X', &stem.x)}) {
+    writer.constant(fmt::format("kStride{}", name), filter->stride);
+    writer.constant(fmt::format("kCells{}", name), std::min(filter->stride, filter->taps));
+  }
+  writer.integer("pad_y", stem.y.pad_begin);
+  writer.integer("pad_x", stem.x.pad_begin);
+  writer.member(fmt::format(
+      "DEVICE auto source_padding() const {{ Packed<Source, 1> zero; zero.word[0] = {}; return zero; }}",
+      source.type.quantization ? source.type.quantization->zero_point & 0xffff : 0));
+  writer.member(
+      fmt::format("DEVICE float source_value(const Packed<Source, 1>& stored) const {{ return {}; }}",
+                  decode_code(source.type, "stored", "0")));
+  writer.member(
+      fmt::format("DEVICE auto encode_input(float (&values)[16 / sizeof(Element)]) const {{\n    {}    "
+                  "return stored;\n  }}",
+                  encode_code(stem.stored, "values", "stored")));
+}
+
+KernelCall write_stem(const StemTiling& tiling, const Target& target, Storage& storage) {
+  const StemProblem& stem = *tiling.stem;
+  const ConvProblem& conv = stem.conv;
+  KernelWriter writer(storage, "sm90/stem.cuh", KernelWriter::Sizes::CompiledIn);
+  writer.alias("Element", device_type(stem.stored.element));
+  write_stem_source(writer, stem);
+  writer.constant("kTapsY", conv.y.taps);
+  writer.constant("kTapsX", conv.x.taps);
+  writer.constant("kPlanes", tiling.planes());
+  writer.constant("kRowPixels", tiling.row_pixels);
+  writer.constant("kBandRows", tiling.band_rows);
+  writer.constant("kSegmentColumns", tiling.segment_columns());
+  writer.constant("kHalo", tiling.halo());
+  writer.constant("kWindow", stem.window);
+  writer.constant("kPoolPad", stem.pad);
+  const bool starts_outside = stem.pad > 0 && (tiling.halo() > 0 || stem.window == 2);
+  const bool ends_outside =
+      storage.most(2 * (tiling.pooled()[3] - 1) - stem.pad + stem.window - conv.out_width) > 0;
+  writer.constant("kOverhangs", starts_outside || ends_outside ? 1 : 0);
+  writer.integer("conv_height", conv.out_height);
+  writer.integer("conv_width", conv.out_width);
+  writer.integer("pooled_height", tiling.pooled()[2]);
+  writer.integer("pooled_width", tiling.pooled()[3]);
+  writer.divisor("channel_tiles", tiling.channel_tiles());
+  writer.divisor("segments", tiling.segments());
+  writer.divisor("bands", tiling.bands());
+  writer.pointer("weights", "const char",
+                 storage.add_constant([tiling] { return pack_stem_weights(tiling); }));
+  write_epilogue(writer, conv.epilogue, 2, 64 * tiling.channel_tiles());
+  write_direct_access(writer, conv.epilogue, 2);
+  write_wgmma_instruction(writer, tiling.row_pixels, tiling.element_bytes(), false);
+  return writer.finish("  sm90::convolve_and_pool(p);",
+                       {tiling.blocks(), 128, static_cast<int>(tiling.shared_bytes()),
+                        static_cast<int>(tiling.resident(target))});
+}
+
+double estimate_stem_us(const StemTiling& tiling, const Storage& storage, const Target& target) {
+  constexpr double kLoadCycles = 1500;
+  const double multiply =
+      static_cast<double>(tiling.conv_rows() * tiling.steps()) * (32 + tiling.row_pixels * 0.36);
+  const double rounds = std::ceil(static_cast<double>(tiling.folded_pixels()) / 512);
+  const double issue = tiling.conv_rows() * tiling.row_pixels * (tiling.halo() > 0 ? 12.0 : 5.0) +
+                       rounds * static_cast<double>(tiling.stem->folded_channels) * 24;
+  const double alone = multiply + 2 * issue + (rounds + 1) * kLoadCycles;
+  const double each =
+      std::ceil(static_cast<double>(storage.optimum(tiling.blocks())) / target.multiprocessors);
+  const double cycles =
+      std::hypot(each * std::max(multiply, issue),
+                 std::max(1.0, each / static_cast<double>(tiling.resident(target))) * alone);
+  const double bytes = static_cast<double>(
+      storage.optimum(tiling.stem->source.type.bytes() + tiling.conv().epilogue.output.view.type.bytes()));
+  return target.launch_us + std::max(target.microseconds(cycles), target.memory_us(bytes));
+}
+
+}  // namespace
+
+std::vector<Candidate> stem_candidates(const std::shared_ptr<const StemProblem>& problem,
+                                       const Storage& storage, const Target& target) {
+  std::vector<Candidate> candidates;
+  for (const int row_pixels : {32, 48, 64, 80, 96, 112, 128}) {
+    for (const int band_rows : {1, 2, 3, 4, 5, 7}) {
+      const StemTiling tiling{problem, row_pixels, band_rows};
+      if (tiling.resident(target) < 1) continue;
+      const double products =
+          static_cast<double>(storage.optimum(tiling.blocks()) * tiling.conv_rows() * tiling.steps());
+      candidates.push_back({.label = fmt::format("wgmma stem 64x{} band {}", row_pixels, band_rows),
+                            .estimated_us = estimate_stem_us(tiling, storage, target),
+                            .padded_operations = 2 * products * 64 * row_pixels * 32 / tiling.element_bytes(),
+                            .write = [=](Storage& into) { return write_stem(tiling, target, into); },
+                            .kind = std::to_string(row_pixels)});
+    }
+  }
+  return candidates;
+}
+
+}  // namespace pumice::cuda
