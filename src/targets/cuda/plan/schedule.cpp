@@ -1,6 +1,7 @@
 #include "targets/cuda/plan/schedule.h"
 
 #include "base/errors.h"
+#include "passes/hoist_views.h"
 #include "passes/passes.h"
 #include "plan/precision.h"
 #include "targets/cuda/plan/lowering.h"
@@ -43,6 +44,7 @@ void Job::choose(const Candidate& candidate, Storage& storage) {
 }
 
 Schedule make_schedule(Graph graph, const Target& target, const BuildOptions& options) {
+  hoist_views(graph);
   expand_composites(graph, has_whole_kernel);
   conv_transpose_to_conv(graph);
   fuse_epilogues(graph, check_gpu_epilogue);
