@@ -45,6 +45,23 @@ DEVICE float minimum(float a, float b) {
   return a;
 }
 
+// Of each half of two words.
+DEVICE u32 maximum_of_halves(u32 a, u32 b) {
+  if constexpr (PUMICE_SM < 80)
+    return float_to_half(maximum(half_to_float(a), half_to_float(b))) |
+           u32(float_to_half(maximum(half_to_float(a >> 16), half_to_float(b >> 16)))) << 16;
+  else
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+DEVICE u32 maximum_of_shorts(u32 a, u32 b) { return __vmaxs2(a, b); }
+
+// Within two units in the last place, and 0 below the normal numbers.
+DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 template <bool Relu>
 DEVICE u32 pack_halves(float low, float high) {
   u32 word;

@@ -1,8 +1,11 @@
-// Attention in FP16 on tensor cores. A warp takes 16 queries and a block 64; the scores of 64 keys at a time
-// stay in registers, where they already lie as operand A of the second product.
+// Attention in FP16 on tensor cores. A warp takes kRowTiles tiles of 16 queries, and kKeyTile keys at a time:
+// their scores stay in registers, where they already lie as operand A of the second product.
+//
+// A block has kQueryWarps x kKeyWarps warps. Those that share their queries take different keys of each
+// stage, and merge their sums at the end, which shortens the work where there is too little to fill the GPU.
 #pragma once
 
-#include "generic/attention.cuh"
+#include "generic/block.cuh"
 #include "sm80/tile.cuh"
 
 namespace sm80 {
@@ -10,116 +13,248 @@ namespace sm80 {
 template <class P>
 struct Attention {
   static constexpr int kKeySteps = (P::kKeySize + 15) / 16, kValueSteps = (P::kValueSize + 15) / 16;
-  using KeyTile = Tile<Half, 64, 16 * kKeySteps, 128>;
-  using ValueTile = Tile<Half, 64, 16 * kValueSteps, 128>;
+  static constexpr int kRowTiles = P::kRowTiles, kChunks = P::kKeyTile / 16;
+  static constexpr int kThreads = 32 * P::kQueryWarps * P::kKeyWarps;
+  static constexpr int kQueries = 16 * kRowTiles * P::kQueryWarps, kStageKeys = P::kKeyTile * P::kKeyWarps;
+  // The results leave through the queries' rows.
+  using QueryRows = SharedRows<Half, kQueries, 16 * (kKeySteps > kValueSteps ? kKeySteps : kValueSteps)>;
+  using KeyRows = SharedRows<Half, kStageKeys, 16 * kKeySteps>;
+  using ValueRows = SharedRows<Half, kStageKeys, 16 * kValueSteps>;
+  static constexpr int kStageBytes = KeyRows::kBytes + ValueRows::kBytes;
+  static constexpr float kLog2E = 1.4426950408889634f;
 
   const P& p;
   const u32 head = blockIdx.x / p.query_tiles;
-  const int first_query = blockIdx.x % p.query_tiles * 64;
-  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, warp_row = threadIdx.x / 32 * 16;
-  KeyTile keys{shared_memory()};
-  ValueTile values{shared_memory() + KeyTile::kBytes};
-  u32 queries[kKeySteps][4];
-  u32 sums[2 * kValueSteps][4] = {};
-  RunningSoftmax softmax[2];  // Rows g and g + 8. The sums are this thread's columns' only.
+  const int first_query = blockIdx.x % p.query_tiles * kQueries;
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  const int warp_row = threadIdx.x / 32 % P::kQueryWarps * 16 * kRowTiles;
+  const int key_warp = P::kKeyWarps == 1 ? 0 : threadIdx.x / 32 / P::kQueryWarps;
+  const QueryRows query_rows{shared_memory()};
+  const decltype(p.address_of_k(0, 0)) first_key = p.address_of_k(head * p.keys, 0);
+  const decltype(p.address_of_v(0, 0)) first_value = p.address_of_v(head * p.keys, 0);
+  u32 queries[kRowTiles][kKeySteps][4];
+  u32 sums[kRowTiles][2 * kValueSteps][4] = {};
+  // A thread's row r is the warp's row 8r + g. The totals are of this thread's columns only.
+  float largest[2 * kRowTiles], totals[2 * kRowTiles] = {};
 
-  DEVICE int query_of(int half) const { return first_query + warp_row + 8 * half + g; }
+  DEVICE static char* stage_at(int stage) {
+    return shared_memory() + QueryRows::kBytes + stage * kStageBytes;
+  }
+  DEVICE int query_of(int r) const { return first_query + warp_row + 8 * r + g; }
+  DEVICE float sum_at(int r, int i) const { return __uint_as_float(sums[r / 2][i / 2][r % 2 * 2 + i % 2]); }
+  DEVICE void set_sum(int r, int i, float sum) {
+    sums[r / 2][i / 2][r % 2 * 2 + i % 2] = __float_as_uint(sum);
+  }
 
-  DEVICE void fetch(int start) {
-    const u32 first = head * p.keys + start;
-    keys.fetch(p.keys - start, P::kKeySize,
-               [&](int row, int at, int count) { return p.template packed_k<Half>(first + row, at, count); });
-    values.fetch(p.keys - start, P::kValueSize, [&](int row, int at, int count) {
-      return p.template packed_v<Half>(first + row, at, count);
-    });
+  DEVICE void fetch_queries() const {
+    const u32 first = head * p.queries + first_query;
+    if constexpr (P::kCopiesQ)
+      query_rows.template copy<kThreads>(p.address_of_q(first, 0), p.q_pitch, p.queries - first_query,
+                                         P::kKeySize);
+    else
+      query_rows.template fill<kThreads>(
+          p.queries - first_query, P::kKeySize,
+          [&](int row, int at, int count) { return p.template packed_q<Half>(first + row, at, count); });
+  }
+
+  DEVICE void fetch_keys(int start, int stage) const {
+    if (start < p.keys) {
+      const KeyRows keys{stage_at(stage)};
+      const ValueRows values{stage_at(stage) + KeyRows::kBytes};
+      const int rows = p.keys - start;
+      if constexpr (P::kCopiesK)
+        keys.template copy<kThreads>(first_key + i64(start) * p.k_pitch, p.k_pitch, rows, P::kKeySize);
+      else
+        keys.template fill<kThreads>(rows, P::kKeySize, [&](int row, int at, int count) {
+          return p.template packed_k<Half>(head * p.keys + start + row, at, count);
+        });
+      if constexpr (P::kCopiesV)
+        values.template copy<kThreads>(first_value + i64(start) * p.v_pitch, p.v_pitch, rows, P::kValueSize);
+      else
+        values.template fill<kThreads>(rows, P::kValueSize, [&](int row, int at, int count) {
+          return p.template packed_v<Half>(head * p.keys + start + row, at, count);
+        });
+    }
+    commit_copies();
+  }
+
+  // With kFoldsScale, `largest` is scaled and in units of log 2, and a weight costs one product less. A mask
+  // may hold the lowest float, which that would take to infinity.
+  DEVICE static float power_of(float difference) {
+    return fast_exp2(P::kFoldsScale ? difference : difference * kLog2E);
+  }
+  // While every key has been masked there is nothing to subtract.
+  DEVICE float shift_of(int r) const { return largest[r] == lowest<float>() ? 0 : largest[r]; }
+
+  DEVICE void raise_largest(int r, float score) {
+    const float before = largest[r];
+    largest[r] = fmaxf(before, score);
+    const float factor = power_of(before - shift_of(r));
+    totals[r] *= factor;
+#pragma unroll
+    for (int i = 0; i < 4 * kValueSteps; ++i) set_sum(r, i, sum_at(r, i) * factor);
   }
 
   // Turns one row's scores into weights.
-  DEVICE void weigh(u32 (&scores)[8][4], int half, int start) {
-    float row[16], largest = lowest<float>();
+  template <bool Ragged>
+  DEVICE void weigh(u32 (&scores)[2 * kChunks][4], int r, int start) {
+    float row[4 * kChunks], most = lowest<float>();
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
+    for (int i = 0; i < 4 * kChunks; ++i) {
       const int key = start + i / 2 * 8 + 2 * t + i % 2;
-      row[i] = key < p.keys ? __uint_as_float(scores[i / 2][2 * half + i % 2]) * p.scale : lowest<float>();
+      const bool exists = !Ragged || key < p.keys;
+      row[i] = __uint_as_float(scores[i / 2][r % 2 * 2 + i % 2]);
+      if constexpr (!P::kFoldsScale) row[i] *= p.scale;
       if constexpr (P::kMasked)
-        if (key < p.keys && query_of(half) < p.queries)
-          row[i] += p.mask_at(head * p.queries + query_of(half), key);
-      largest = fmaxf(largest, row[i]);
+        if (exists && query_of(r) < p.queries) row[i] += p.mask_at(head * p.queries + query_of(r), key);
+      if (!exists) row[i] = lowest<float>();
+      most = fmaxf(most, row[i]);
     }
-    const float factor = softmax[half].raise_to(team_max<4>(largest));
+    const float scale = P::kFoldsScale ? p.scale * kLog2E : 1;
+    raise_largest(r, __fmul_rn(team_max<4>(most), scale));
+    const float shift = shift_of(r);
 #pragma unroll
-    for (int i = 0; i < 4 * kValueSteps; ++i) {
-      u32& sum = sums[i / 2][2 * half + i % 2];
-      sum = __float_as_uint(__uint_as_float(sum) * factor);
-    }
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const float first = softmax[half].weight_of(row[2 * i]),
-                  second = softmax[half].weight_of(row[2 * i + 1]);
-      softmax[half].sum += first + second;
-      scores[i][2 * half] = pack_halves<false>(first, second);
+    for (int i = 0; i < 2 * kChunks; ++i) {
+      const float first = power_of(fmaf(row[2 * i], scale, -shift)),
+                  second = power_of(fmaf(row[2 * i + 1], scale, -shift));
+      totals[r] += first + second;
+      scores[i][r % 2 * 2] = pack_halves<false>(first, second);
     }
   }
 
-  DEVICE void take_keys(int start) {
-    u32 scores[8][4] = {}, b[4];
+  // Only a Ragged tile may reach past the last key.
+  template <bool Ragged>
+  DEVICE void take_keys(int start, int stage) {
+    const KeyRows keys{stage_at(stage) + key_warp * P::kKeyTile * KeyRows::kPitch};
+    const ValueRows values{stage_at(stage) + KeyRows::kBytes + key_warp * P::kKeyTile * ValueRows::kPitch};
+    u32 scores[kRowTiles][2 * kChunks][4] = {}, b[4];
 #pragma unroll
-    for (int n = 0; n < 4; ++n)
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      if (Ragged && start + 16 * chunk >= p.keys) break;
 #pragma unroll
       for (int step = 0; step < kKeySteps; ++step) {
-        if (start + 16 * n >= p.keys) continue;
-        keys.load_b(b, 16 * n, step);
-        mma<Half>(scores[2 * n], queries[step], b[0], b[1]),
-            mma<Half>(scores[2 * n + 1], queries[step], b[2], b[3]);
-      }
-    weigh(scores, 0, start), weigh(scores, 1, start);
+        keys.load_b(b, 16 * chunk, step);
 #pragma unroll
-    for (int step = 0; step < 4; ++step) {
-      if (start + 16 * step >= p.keys) continue;
-      const u32 weights[4] = {scores[2 * step][0], scores[2 * step][2], scores[2 * step + 1][0],
-                              scores[2 * step + 1][2]};
+        for (int i = 0; i < 2 * kRowTiles; ++i)
+          mma<Half>(scores[i / 2][2 * chunk + i % 2], queries[i / 2][step], b[i % 2 * 2], b[i % 2 * 2 + 1]);
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < 2 * kRowTiles; ++r) weigh<Ragged>(scores[r / 2], r, start);
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      if (Ragged && start + 16 * chunk >= p.keys) break;
 #pragma unroll
       for (int n = 0; n < kValueSteps; ++n) {
-        values.load_b_transposed(b, 16 * n, step);
-        mma<Half>(sums[2 * n], weights, b[0], b[1]), mma<Half>(sums[2 * n + 1], weights, b[2], b[3]);
+        values.load_b_transposed(b, 16 * n, chunk);
+#pragma unroll
+        for (int i = 0; i < 2 * kRowTiles; ++i) {
+          const auto &low = scores[i / 2][2 * chunk], &high = scores[i / 2][2 * chunk + 1];
+          const u32 weights[4] = {low[0], low[2], high[0], high[2]};
+          mma<Half>(sums[i / 2][2 * n + i % 2], weights, b[i % 2 * 2], b[i % 2 * 2 + 1]);
+        }
+      }
+    }
+  }
+
+  // Gathers all sums in the warps that took the first keys.
+  DEVICE void merge_key_warps() {
+    constexpr int kOwners = 32 * P::kQueryWarps, kWords = 4 * kValueSteps + 2;
+    static_assert(4 * (kThreads - kOwners) * 2 * kRowTiles * kWords <= kStageBytes);
+    auto word = [&](int warp, int r, int i) -> float& {
+      const int index = ((warp - 1) * 2 * kRowTiles + r) * kWords + i;
+      return reinterpret_cast<float*>(stage_at(0))[index * kOwners + threadIdx.x % kOwners];
+    };
+    __syncthreads();
+#pragma unroll
+    for (int r = 0; r < 2 * kRowTiles; ++r) {
+      if (key_warp == 0) break;
+      word(key_warp, r, 0) = largest[r], word(key_warp, r, 1) = totals[r];
+#pragma unroll
+      for (int i = 0; i < 4 * kValueSteps; ++i) word(key_warp, r, 2 + i) = sum_at(r, i);
+    }
+    __syncthreads();
+    if (key_warp > 0) return;
+#pragma unroll
+    for (int r = 0; r < 2 * kRowTiles; ++r) {
+      float most = lowest<float>();
+#pragma unroll
+      for (int warp = 1; warp < P::kKeyWarps; ++warp) most = fmaxf(most, word(warp, r, 0));
+      raise_largest(r, most);
+#pragma unroll
+      for (int warp = 1; warp < P::kKeyWarps; ++warp) {
+        const float factor = power_of(word(warp, r, 0) - shift_of(r));
+        totals[r] += word(warp, r, 1) * factor;
+#pragma unroll
+        for (int i = 0; i < 4 * kValueSteps; ++i)
+          set_sum(r, i, fmaf(word(warp, r, 2 + i), factor, sum_at(r, i)));
+      }
+    }
+  }
+
+  DEVICE void write_results() const {
+#pragma unroll
+    for (int r = 0; r < 2 * kRowTiles; ++r) {
+      const float total = team_sum<4>(totals[r]), inverse = p.keys > 0 ? __fdividef(1, total) : 0;
+#pragma unroll
+      for (int n = 0; n < 2 * kValueSteps; ++n) {
+        float results[2] = {sum_at(r, 2 * n) * inverse, sum_at(r, 2 * n + 1) * inverse};
+        const int column = 8 * n + 2 * t;
+        if constexpr (P::kStagesResults)
+          pack<Half>(results).store(query_rows.at(warp_row + 8 * r + g, column));
+        else if (query_of(r) < p.queries && column < P::kValueSize)
+          p.write_y(results, head * p.queries + query_of(r), column, P::kValueSize - column);
+      }
+    }
+    if constexpr (P::kStagesResults) {
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kRowTiles * kValueSteps; ++i) {
+        const int vector = 32 * i + threadIdx.x % 32;
+        const int row = warp_row + vector / (2 * kValueSteps), column = vector % (2 * kValueSteps) * 8;
+        if (first_query + row < p.queries && column < P::kValueSize)
+          p.store_y(load_if<Half, 8>(true, query_rows.at(row, column)), head * p.queries + first_query + row,
+                    column, P::kValueSize - column);
       }
     }
   }
 
   DEVICE void run() {
-    keys.fetch(p.queries - first_query, P::kKeySize, [&](int row, int at, int count) {
-      return p.template packed_q<Half>(head * p.queries + first_query + row, at, count);
-    });
-    keys.share();
-    fetch(0);
+    const bool has_queries = first_query + warp_row < p.queries;
+#pragma unroll
+    for (float& score : largest) score = lowest<float>();
+    wait_for_previous_kernel();
+    fetch_queries();
+    constexpr int kAhead = P::kStages > 1 ? P::kStages - 1 : 1;
+#pragma unroll
+    for (int stage = 0; stage < kAhead; ++stage) fetch_keys(stage * kStageKeys, stage);
+    wait_for_copies<kAhead - 1>();
     __syncthreads();
 #pragma unroll
-    for (int step = 0; step < kKeySteps; ++step) keys.load_a(queries[step], warp_row, step);
-    for (int start = 0; start < p.keys; start += 64) {
+    for (int i = 0; i < kRowTiles * kKeySteps; ++i)
+      query_rows.load_a(queries[i / kKeySteps][i % kKeySteps], warp_row + i / kKeySteps * 16, i % kKeySteps);
+
+    // One stage is enough only if it holds every key.
+    for (int start = 0, stage = 0;; stage = (stage + 1) % P::kStages) {
+      if constexpr (P::kStages > 1) fetch_keys(start + kAhead * kStageKeys, (stage + kAhead) % P::kStages);
+      const int own = start + key_warp * P::kKeyTile;
+      if (has_queries && own + P::kKeyTile <= p.keys)
+        take_keys<false>(own, stage);
+      else if (has_queries && own < p.keys)
+        take_keys<true>(own, stage);
+      start += kStageKeys;
+      if (P::kStages == 1 || start >= p.keys) break;
+      wait_for_copies<kAhead - 1>();
       __syncthreads();
-      keys.share(), values.share();
-      __syncthreads();
-      fetch(start + 64);
-      if (first_query + warp_row < p.queries) take_keys(start);
     }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float inverse = p.keys > 0 ? 1 / team_sum<4>(softmax[half].sum) : 0;
-#pragma unroll
-      for (int n = 0; n < 2 * kValueSteps; ++n) {
-        float results[2] = {__uint_as_float(sums[n][2 * half]) * inverse,
-                            __uint_as_float(sums[n][2 * half + 1]) * inverse};
-        if (query_of(half) < p.queries && 8 * n + 2 * t < P::kValueSize)
-          p.write_y(results, head * p.queries + query_of(half), 8 * n + 2 * t, P::kValueSize - 8 * n - 2 * t);
-      }
-    }
+    if constexpr (P::kKeyWarps > 1) merge_key_warps();
+    if (has_queries && key_warp == 0) write_results();
   }
 };
 
 template <class P>
 DEVICE void attend(const P& p) {
   let_next_kernel_start();
-  wait_for_previous_kernel();
   Attention<P>{p}.run();
 }
 

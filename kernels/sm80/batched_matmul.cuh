@@ -9,8 +9,8 @@ template <class P>
 DEVICE void multiply_batches(const P& p) {
   using Element = typename P::Element;
   constexpr int kDepth = 128 / sizeof(Element);
-  Tile<Element, 64, kDepth, 128, P::kADownFirst> a{shared_memory()};
-  Tile<Element, 64, kDepth, 128, P::kBDownFirst> b{shared_memory() + a.kBytes};
+  Tile<Element, 64, kDepth, 128, P::kADownFirst> a{{shared_memory()}};
+  Tile<Element, 64, kDepth, 128, P::kBDownFirst> b{{shared_memory() + a.kBytes}};
   let_next_kernel_start();
   const u32 tile_row = blockIdx.x / p.tiles_across, batch = tile_row / p.tiles_down;
   const int top = tile_row % p.tiles_down * 64, left = blockIdx.x % p.tiles_across * 64;

@@ -1,4 +1,4 @@
-// Rows of a tensor of any layout and type, brought through registers into shared memory for tensor cores.
+// Rows of a tensor of any layout and type, brought into shared memory for tensor cores.
 #pragma once
 
 #include "generic/scalar_math.cuh"
@@ -6,34 +6,36 @@
 
 namespace sm80 {
 
-// Neighbouring threads take neighbouring vectors of a row or, with DownFirst, the same vector of neighbouring
-// rows: whichever are neighbours in memory.
-template <class Element, int Rows, int Columns, int Threads, bool DownFirst = false>
-struct Tile {
+template <class Element, int Rows, int Columns>
+struct SharedRows {
   static constexpr int kLanes = 16 / sizeof(Element), kVectors = Columns / kLanes;
   // The padding puts eight rows of one column in different banks.
   static constexpr int kPitch = Columns * sizeof(Element) + 16, kBytes = Rows * kPitch;
-  static constexpr int kHeld = Rows * kVectors / Threads;
 
   char* memory;
-  Packed<Element, kLanes> held[kHeld];
 
-  DEVICE static int row_of(int i) {
-    return DownFirst ? (i * Threads + threadIdx.x) % Rows : (i * Threads + threadIdx.x) / kVectors;
-  }
-  DEVICE static int column_of(int i) {
-    return (DownFirst ? (i * Threads + threadIdx.x) / Rows : (i * Threads + threadIdx.x) % kVectors) * kLanes;
-  }
-
-  // read(row, column, count) gives a Packed, with zeros from `count` on.
-  DEVICE void fetch(int rows, int columns, auto&& read) {
+  // Starts to copy `rows` x `columns` from rows that start on 16-byte borders. The rest becomes zeros.
+  template <int Threads>
+  DEVICE void copy(const Element* from, i64 pitch, int rows, int columns) const {
+    constexpr int kRowsAtOnce = Threads / kVectors;
+    const int row = threadIdx.x / kVectors, vector = threadIdx.x % kVectors;
+    if (Threads % kVectors != 0 && row == kRowsAtOnce) return;
+    const int bytes =
+        columns == Columns ? 16 : minimum(maximum(columns - vector * kLanes, 0), kLanes) * sizeof(Element);
+    from += row * pitch + vector * kLanes;
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i)
-      held[i] = read(row_of(i), column_of(i), row_of(i) < rows ? columns - column_of(i) : 0);
+    for (int down = 0; down < Rows; down += kRowsAtOnce, from += kRowsAtOnce * pitch)
+      if (down + kRowsAtOnce <= Rows || row + down < Rows)
+        copy_async(address(row + down, vector), from, row + down < rows ? bytes : 0);
   }
-  DEVICE void share() const {
-#pragma unroll
-    for (int i = 0; i < kHeld; ++i) held[i].store(at(row_of(i), column_of(i)));
+  // The same from any layout and type. read(row, column, count) gives a Packed, with zeros from `count` on.
+  template <int Threads>
+  DEVICE void fill(int rows, int columns, auto&& read) const {
+#pragma unroll 2
+    for (int i = threadIdx.x; i < Rows * kVectors; i += Threads) {
+      const int row = i / kVectors, column = i % kVectors * kLanes;
+      read(row, column, row < rows ? columns - column : 0).store(at(row, column));
+    }
   }
 
   DEVICE Element* at(int row, int column) const {
@@ -53,6 +55,35 @@ struct Tile {
   // The same where the reduction runs down the rows.
   DEVICE void load_b_transposed(u32 (&b)[4], int column, int step) const {
     load_transposed(b, address(16 * step + threadIdx.x % 16, column / kLanes + threadIdx.x % 32 / 16));
+  }
+};
+
+// Rows that wait in registers while those before them are in use.
+// Neighbouring threads take neighbouring vectors of a row or, with DownFirst, the same vector of neighbouring
+// rows: whichever are neighbours in memory.
+template <class Element, int Rows, int Columns, int Threads, bool DownFirst = false>
+struct Tile : SharedRows<Element, Rows, Columns> {
+  static constexpr int kLanes = 16 / sizeof(Element), kVectors = Columns / kLanes;
+  static constexpr int kHeld = Rows * kVectors / Threads;
+
+  Packed<Element, kLanes> held[kHeld];
+
+  DEVICE static int row_of(int i) {
+    return DownFirst ? (i * Threads + threadIdx.x) % Rows : (i * Threads + threadIdx.x) / kVectors;
+  }
+  DEVICE static int column_of(int i) {
+    return (DownFirst ? (i * Threads + threadIdx.x) / Rows : (i * Threads + threadIdx.x) % kVectors) * kLanes;
+  }
+
+  // read(row, column, count) is as for fill().
+  DEVICE void fetch(int rows, int columns, auto&& read) {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i)
+      held[i] = read(row_of(i), column_of(i), row_of(i) < rows ? columns - column_of(i) : 0);
+  }
+  DEVICE void share() const {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) held[i].store(this->at(row_of(i), column_of(i)));
   }
 };
 

@@ -1,6 +1,6 @@
 // Products whose operands are both computed: MatMul, and the two of Attention.
 #include "base/errors.h"
-#include "targets/cuda/codegen/matrix_access.h"
+#include "targets/cuda/codegen/attention_kernel.h"
 #include "targets/cuda/plan/lowering.h"
 
 namespace pumice::cuda {
@@ -61,49 +61,32 @@ void lower_attention(Lowering& lowering, const Node& node) {
   auto rows_of = [&](int input) {
     return MatrixView(batched_like(lowering.view(node.inputs[input]), shape), 3);
   };
-  const MatrixView q = rows_of(0), k = rows_of(1), v = rows_of(2);
-  const Dim &queries = shape[2], &keys = k.view.type.shape[2];
-  const std::int64_t key_size = q.columns().value(), value_size = v.columns().value();
-  const bool asks_for_half = lowering.precision_of(node) >= Precision::Fp16 || is_stored_as_half(q.view);
-  const bool on_tensor_cores =
-      asks_for_half &&
-      (is_stored_as_half(q.view) || is_stored_as_half(k.view) || is_stored_as_half(v.view)) && key_size > 0 &&
-      std::max(key_size, value_size) <= kLargestTensorCoreHead;
-  const int lanes = on_tensor_cores ? 8 : 4;
-
-  KernelWriter writer(lowering.storage(), on_tensor_cores ? "sm80/attention.cuh" : "generic/attention.cuh");
-  writer.constant("kLanes", lanes);
-  writer.constant("kKeySize", key_size);
-  writer.constant("kValueSize", value_size);
-  writer.constant("kMasked", node.inputs.size() > 3 ? 1 : 0);
-  writer.real("scale", node.as<Attention>()->scale);
-  writer.integer("keys", keys);
-  write_reader(writer, "q", q, lanes);
-  write_reader(writer, "k", k, lanes);
-  write_reader(writer, "v", v, lanes);
-  if (node.inputs.size() > 3)
-    write_reader(writer, "mask",
-                 {broadcast(lowering.view(node.inputs[3]), {shape[0], shape[1], queries, keys}), 3});
   // The heads of one query lie side by side, as the projection that follows reads them.
-  write_writer(writer, "y", {lowering.write(node.output(), {{0, 2, 1, 3}}), 3}, 2);
+  AttentionProblem problem{rows_of(0),
+                           rows_of(1),
+                           rows_of(2),
+                           {lowering.write(node.output(), {{0, 2, 1, 3}}), 3},
+                           node.as<Attention>()->scale};
+  if (node.inputs.size() > 3)
+    problem.mask = MatrixView(
+        broadcast(lowering.view(node.inputs[3]), {shape[0], shape[1], shape[2], problem.keys()}), 3);
+  const bool reads_halves = is_stored_as_half(problem.q.view) ||
+                            (lowering.precision_of(node) >= Precision::Fp16 &&
+                             (is_stored_as_half(problem.k.view) || is_stored_as_half(problem.v.view)));
+  const bool on_tensor_cores = reads_halves && problem.key_size() > 0 &&
+                               std::max(problem.key_size(), problem.value_size()) <= kLargestTensorCoreHead;
 
   Layer layer = lowering.layer_of(node);
   layer.precision = on_tensor_cores ? "fp16" : "fp32";
-  if (!on_tensor_cores) {
-    writer.integer("rows", q.rows());
-    writer.divisor("queries", queries);
-    return lowering.add_kernel(std::move(layer), "fma attention",
-                               writer.finish("  attend(p);", {ceil_div(q.rows(), Dim(4)), 128, 0, 1}));
-  }
-  const Dim query_tiles = ceil_div(queries, Dim(64));
-  writer.integer("queries", queries);
-  writer.divisor("query_tiles", query_tiles);
-  const auto shared = static_cast<int>(64 * (2 * round_up(key_size, 16) + 2 * round_up(value_size, 16) + 32));
-  const int resident = std::max(key_size, value_size) <= 64 && node.inputs.size() == 3 ? 3 : 1;
-  lowering.add_kernel(
-      std::move(layer), "mma.sync attention 64x64",
-      writer.finish("  sm80::attend(p);", {shape[0] * shape[1] * query_tiles, 128, shared, resident}),
-      tensor_core_efficiency(lowering.target()));
+  if (on_tensor_cores)
+    return lowering.add_job(std::move(layer),
+                            attention_candidates(problem, lowering.storage(), lowering.target()));
+  KernelWriter writer(lowering.storage(), "generic/attention.cuh");
+  write_attention_operands(writer, problem, 4, 2);
+  writer.integer("rows", problem.q.rows());
+  writer.divisor("queries", problem.queries());
+  lowering.add_kernel(std::move(layer), "fma attention",
+                      writer.finish("  attend(p);", {ceil_div(problem.q.rows(), Dim(4)), 128, 0, 1}));
 }
 
 }  // namespace pumice::cuda

@@ -182,6 +182,8 @@ void Lowering::lower_node(const Node& node) {
     lower_product(*this, node);
   } else if (is_one_of<Softmax, LayerNorm>(node)) {
     lower_rows(*this, node);
+  } else if (is_one_of<Pool>(node)) {
+    lower_pool(*this, node);
   } else if (is_one_of<Attention>(node)) {
     lower_attention(*this, node);
   } else if (is_one_of<Scatter, TopK, Cumulative, NonZero, NonMaxSuppression>(node)) {

@@ -81,6 +81,7 @@ bool has_constant_matrix(const Graph& graph, const Node& node);
 /// Whether it is a Softmax, LayerNorm or Attention that one kernel runs.
 bool has_whole_kernel(const Graph& graph, const Node& node);
 void lower_rows(Lowering& lowering, const Node& node);
+void lower_pool(Lowering& lowering, const Node& node);
 void lower_attention(Lowering& lowering, const Node& node);
 void lower_batched_matmul(Lowering& lowering, const Node& node);
 /// Scatter, TopK, Cumulative, NonZero and NonMaxSuppression.

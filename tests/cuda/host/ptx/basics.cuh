@@ -51,6 +51,7 @@ inline int __float2int_rn(float x) {
 
 inline void __syncthreads() { machine->synchronize(false); }
 inline bool __syncthreads_or(bool vote) { return machine->synchronize(vote); }
+inline void __syncwarp() { machine->exchange(&threadIdx.x, 0); }
 inline void __threadfence() {}
 inline float __shfl_sync(u32, float value, int lane) {
   const u32 bits = __float_as_uint(value);
@@ -95,6 +96,17 @@ inline u16 float_to_half(float value) {
 }
 inline float maximum(float a, float b) { return a > b || a != a ? a : b; }
 inline float minimum(float a, float b) { return a < b || a != a ? a : b; }
+
+inline u32 maximum_of_halves(u32 a, u32 b) {
+  auto half = [&](int shift) {
+    return float_to_half(maximum(half_to_float(a >> shift), half_to_float(b >> shift)));
+  };
+  return half(0) | u32(half(16)) << 16;
+}
+inline u32 maximum_of_shorts(u32 a, u32 b) {
+  return (i16(a) > i16(b) ? a : b) & 0xffff | (i16(a >> 16) > i16(b >> 16) ? a : b) & 0xffff0000;
+}
+inline float fast_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 
 template <bool Relu>
 u32 pack_halves(float low, float high) {

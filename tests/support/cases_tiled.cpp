@@ -1,0 +1,92 @@
+// Attention and max pools on tensors that lie as a GPU's tiled kernels like them: narrow, and channels last.
+#include <limits>
+
+#include "support/cases.h"
+
+namespace pumice::test {
+namespace {
+
+void add_half_attentions(Cases& cases) {
+  // The sizes are B, H, M, N, D and E. Rows start on 16-byte borders, whatever their length.
+  const auto attention = [](const Ints& n, float scale, const Ints& mask = {}) -> Cases::Build {
+    return [=](GraphBuilder& g) -> Values {
+      const auto heads = [&](std::int64_t rows, std::int64_t size) {
+        const ValueId padded = g.input({n[0], rows, n[1], (size + 7) / 8 * 8}, DataType::Float16);
+        return g.transpose(g.slice(padded, 3, 0, size), {0, 2, 1, 3});
+      };
+      Values inputs{heads(n[2], n[4]), heads(n[3], n[4]), heads(n[3], n[5])};
+      if (!mask.empty()) inputs.push_back(g.input(to_shape(mask)));
+      return {g.cast(g.node(Attention{scale}, inputs), DataType::Float16)};
+    };
+  };
+  const auto add = [&](const std::string& name, Cases::Build build) {
+    cases.real("tiled_attention_" + name, std::move(build)).precisions = {Precision::Fp16};
+  };
+  add("64", attention({1, 2, 83, 133, 64, 64}, 0.5F));
+  add("ragged", attention({2, 1, 19, 301, 21, 35}, -0.5F));
+  add("128", attention({1, 1, 70, 64, 128, 80}, 0.25F));
+  add("masked", attention({2, 1, 67, 70, 16, 16}, 2, {2, 1, 67, 70}));
+  add("unaligned", [](GraphBuilder& g) -> Values {
+    // Whole tiles of keys are hidden from the later queries.
+    const Tensor mask(DataType::Float32, {18, 75});
+    for (std::int64_t i = 0; i < mask.count(); ++i)
+      if (i % 75 < i / 75 * 4) mask.elements<float>()[i] = -std::numeric_limits<float>::infinity();
+    const ValueId k = g.transpose(g.input({1, 2, 13, 75}, DataType::Float16), {0, 1, 3, 2});
+    return {g.node(Attention{0.5F}, {g.input({1, 2, 18, 13}, DataType::Float16), k, g.input({1, 2, 75, 9}),
+                                     g.constant(mask)})};
+  });
+}
+
+/// As PyTorch exports nn.MultiheadAttention: the sequence comes first, and batch and heads share an axis.
+Values sequence_first_attention(GraphBuilder& g) {
+  const Dim batch = g.symbol("batch", 1, 3, 4);
+  const ValueId x = g.relu(g.input({batch, 13, 32}));
+  const ValueId packed = g.reshape(g.linear(g.transpose(x, {1, 0, 2}), 96), {13, batch, 3, 32});
+  const ValueId parts = g.transpose(packed, {2, 0, 1, 3});
+  const auto heads = [&](std::int64_t part) {
+    const ValueId joined = g.reshape(g.slice(parts, 0, part, 1), {13, batch * 2, 16});
+    return g.reshape(g.transpose(joined, {1, 0, 2}), {batch, 2, 13, 16});
+  };
+  const ValueId mixed = g.transpose(g.node(Attention{0.25F}, {heads(0), heads(1), heads(2)}), {2, 0, 1, 3});
+  const ValueId projected = g.reshape(g.linear(g.reshape(mixed, {batch * 13, 32}), 32), {13, batch, 32});
+  return {g.add(g.transpose(projected, {1, 0, 2}), x)};
+}
+
+void add_channels_last_pools(Cases& cases) {
+  const auto pools = [&](const std::string& name, const Ints& shape, const WindowSpec& window) {
+    const auto pool = [=](GraphBuilder& g, ValueId x) {
+      return g.transpose(g.max_pool(g.transpose(x, {0, 3, 1, 2}), window), {0, 2, 3, 1});
+    };
+    const Tensor halves = random_tensor(DataType::Float32, shape, 1, -9, 1);
+    halves.elements<float>()[halves.count() / 2] = std::numeric_limits<float>::quiet_NaN();
+    Case& real = cases.real("tiled_pool_fp16_" + name, [=](GraphBuilder& g) -> Values {
+      return {g.cast(pool(g, g.input(to_shape(shape), DataType::Float16)), DataType::Float16)};
+    });
+    real.inputs = {{halves.cast(DataType::Float16)}};
+    cases.exact("tiled_pool_int8_" + name, [=](GraphBuilder& g) -> Values {
+      return {pool(g, g.input(to_shape(shape), DataType::Int8))};
+    });
+  };
+  pools("3x3_stride_2", {3, 7, 9, 48}, {{3}, {2}});
+  pools("dilated", {2, 9, 8, 16}, {{3, 2}, {1, 2}, {2, 1}, {2, 0, 1, 1}});
+  pools("13x5", {2, 35, 6, 144}, {{13, 5}});
+  cases.quantized("tiled_pool_to_codes", 0.01, [](GraphBuilder& g) -> Values {
+    const ValueId x = g.transpose(g.input({2, 5, 7, 24}, DataType::Float16), {0, 3, 1, 2});
+    const ValueId pooled = g.max_pool(x, {{5}});
+    return {g.transpose(g.qdq(pooled, 0.01F), {0, 2, 3, 1}), g.relu(x)};
+  });
+  cases.quantized("tiled_pool_of_codes", 0, [](GraphBuilder& g) -> Values {
+    const ValueId x = g.qdq(g.transpose(g.input({2, 9, 7, 32}), {0, 3, 1, 2}), 0.01F, 5);
+    return {g.transpose(g.max_pool(x, {{4}, {2}}), {0, 2, 3, 1})};
+  });
+}
+
+}  // namespace
+
+void add_tiled_cases(Cases& cases) {
+  add_half_attentions(cases);
+  add_channels_last_pools(cases);
+  cases.product("sequence_first_attention", sequence_first_attention).shapes = {{3}, {1}};
+}
+
+}  // namespace pumice::test
