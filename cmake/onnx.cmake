@@ -1,6 +1,8 @@
 # Reading ONNX. The classes for its schema are generated from the distribution's onnx.proto.
 find_package(Protobuf REQUIRED)
-find_file(PUMICE_ONNX_SCHEMA onnx/onnx.proto REQUIRED)
+# Where the distribution has none, scripts/setup installs ONNX's Python package, which has.
+file(GLOB python_packages ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages)
+find_file(PUMICE_ONNX_SCHEMA onnx/onnx.proto PATHS ${python_packages} REQUIRED)
 
 # A package of our own keeps the classes apart from those of any other ONNX library in the process.
 file(READ ${PUMICE_ONNX_SCHEMA} schema)

@@ -48,7 +48,11 @@ pip_install() {
 
 # Builds the targets, or everything, in build/.
 build() {
-  [[ -f build/build.ninja ]] || cmake -S . -B build -G Ninja --log-level=WARNING
+  if [[ ! -f build/build.ninja ]]; then
+    # Ubuntu 22.04's libonnx-dev leaves ONNX's schema out.
+    [[ -f /usr/include/onnx/onnx.proto ]] || pip_install --no-deps "$(grep ^onnx== tests/requirements.txt)"
+    cmake -S . -B build -G Ninja --log-level=WARNING
+  fi
   # A compiler can take 1 GB, which is more than a Jetson has for each core.
   local cores gigabytes
   cores=$(nproc) gigabytes=$(awk '/^MemTotal/ { print int($2 / 1e6) + 1 }' /proc/meminfo)
