@@ -47,7 +47,12 @@ target_link_libraries(pumice_compiler PRIVATE pumice_onnx)
 option(PUMICE_FUZZ "Build pumice-fuzz, with libFuzzer" OFF)
 if(PUMICE_FUZZ)
   add_executable(pumice-fuzz tests/fuzz/fuzz_reader.cpp tests/onnx/fuzz_readers.cpp tests/onnx/model_writer.cpp)
+  # Only what the readers need, since instrumented code is slow to compile.
+  target_sources(pumice-fuzz PRIVATE src/compress/calibration_cache.cpp src/io/npy.cpp
+                                     src/passes/remove_dead_code.cpp)
+  pumice_sources(pumice-fuzz src/reference)
+  target_sources(pumice-fuzz PRIVATE src/passes/rewriting.cpp)
   target_include_directories(pumice-fuzz PRIVATE tests)
-  target_link_libraries(pumice-fuzz PRIVATE pumice_compiler)
+  target_link_libraries(pumice-fuzz PRIVATE pumice_onnx)
   target_link_options(pumice-fuzz PRIVATE -fsanitize=fuzzer)
 endif()

@@ -28,12 +28,13 @@ def write_models(folder: Path) -> None:
     """Each node test as it is, with its inputs as constants, and with its sizes open."""
     onnx.save(onnx.parser.parse_model(FUNCTIONS), folder / "functions.onnx")
     for test in sorted(NODE_TESTS.iterdir()):
+        # These repeat a few simple operators at length, and would take most of the time.
+        if "expanded" in test.name:
+            continue
         model = onnx.load(test / "model.onnx")
         if not all(each.type.HasField("tensor_type") for each in model.graph.input):
             continue
         onnx.save(model, folder / f"{test.name}.onnx")
-        if "expanded" in test.name:
-            continue
         values = [
             onnx.load_tensor(test / "test_data_set_0" / f"input_{i}.pb")
             for i in range(len(model.graph.input))
