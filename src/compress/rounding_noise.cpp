@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/reversed.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
 #include "reference/elements.h"
@@ -47,8 +48,8 @@ void erase_with_sources(const Graph& model, const std::set<std::string>& names, 
   for (int index = 0; index < model.value_count(); ++index)
     if (names.contains(model.value(ValueId{index}).name)) erased.insert(ValueId{index});
   const std::vector<NodeId> order = model.order();
-  for (auto id = order.rbegin(); id != order.rend(); ++id) {
-    const Node& node = model.node(*id);
+  for (const NodeId id : reversed(order)) {
+    const Node& node = model.node(id);
     if (node.outputs.size() == 1 && erased.contains(node.output()) &&
         (is_conversion(model, node) || !selected_inputs(model, node).empty()))
       erased.insert(is_conversion(model, node) ? node.inputs[0] : selected_inputs(model, node)[0]);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/reversed.h"
 #include "ir/graph.h"
 #include "ir/node_symbols.h"
 
@@ -71,9 +72,9 @@ std::vector<NodeId> Graph::needed_nodes() const {
   for (const Output& output : outputs_)
     if (const std::optional<NodeId> last = producer(output.value)) needed[static_cast<int>(*last)] = true;
   std::vector<NodeId> result = order();
-  for (auto id = result.rbegin(); id != result.rend(); ++id)
-    if (needed[static_cast<int>(*id)])
-      for (const NodeId before : dependencies.of(*id)) needed[static_cast<int>(before)] = true;
+  for (const NodeId id : reversed(result))
+    if (needed[static_cast<int>(id)])
+      for (const NodeId before : dependencies.of(id)) needed[static_cast<int>(before)] = true;
   std::erase_if(result, [&](NodeId id) { return !needed[static_cast<int>(id)]; });
   return result;
 }

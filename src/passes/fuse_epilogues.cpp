@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/errors.h"
+#include "base/reversed.h"
 #include "ir/as_loops.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
@@ -24,9 +25,9 @@ class EpilogueFuser {
 
   /// From the last node back, so that an add of two results goes to the later one.
   void run() {
-    for (auto id = order_.rbegin(); id != order_.rend(); ++id) {
-      if (graph_.is_removed(*id) || !can_host(graph_.node(*id))) continue;
-      while (fuse_next(*id)) {
+    for (const NodeId id : reversed(order_)) {
+      if (graph_.is_removed(id) || !can_host(graph_.node(id))) continue;
+      while (fuse_next(id)) {
       }
     }
   }
@@ -116,7 +117,7 @@ class EpilogueFuser {
     graph_.origin(id) = std::move(fused.origin);
     graph_.rewrite(id, std::move(fused.op), std::move(fused.inputs));
     take_over_output(graph_, id, region.back());
-    for (auto member = region.rbegin(); member != region.rend(); ++member) graph_.remove(*member);
+    for (const NodeId member : reversed(region)) graph_.remove(member);
     return true;
   }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/reversed.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
 
@@ -108,8 +109,8 @@ bool move_quantization(Graph& graph) {
   RemovedNodes removed;
   bool changed = rewrite_each_node(graph, [&](NodeId id) { return remove_dequantize(graph, id, removed); });
   const std::vector<NodeId> order = graph.order();
-  for (auto id = order.rbegin(); id != order.rend(); ++id)
-    if (quantize_at_producer(graph, *id)) changed = true;
+  for (const NodeId id : reversed(order))
+    if (quantize_at_producer(graph, id)) changed = true;
   const bool moved_down = rewrite_each_node(graph, [&](NodeId id) {
     const Node& node = graph.node(id);
     if (!is_conversion(graph, node) || !graph.type(node.output()).quantization ||

@@ -11,6 +11,7 @@
 #include <numbers>
 
 #include "base/errors.h"
+#include "base/reversed.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
 
@@ -167,10 +168,10 @@ MaybeForm form_in_terms_of(ValueId x, const ActivationCone& cone) {
   std::map<ValueId, GatedForm> known{{x, {.p = {0, 1}}}};
   for (bool learned = true; learned;) {
     learned = false;
-    for (auto node = cone.nodes.rbegin(); node != cone.nodes.rend(); ++node) {
-      if (known.contains((*node)->output())) continue;
-      if (const MaybeForm form = form_of_node(**node, known))
-        learned = known.emplace((*node)->output(), *form).second;
+    for (const Node* node : reversed(cone.nodes)) {
+      if (known.contains(node->output())) continue;
+      if (const MaybeForm form = form_of_node(*node, known))
+        learned = known.emplace(node->output(), *form).second;
     }
   }
   const auto found = known.find(cone.nodes[0]->output());

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/reversed.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
 
@@ -19,7 +20,7 @@ void remove_dead_code(Graph& graph) {
   RemovedNodes removed;
   for (const NodeId id : dead) removed.add(graph.node(id));
   removed.record(graph, kDeadCode, "that no output needs");
-  for (auto id = dead.rbegin(); id != dead.rend(); ++id) graph.remove(*id);
+  for (const NodeId id : reversed(dead)) graph.remove(id);
 
   for (int index = 0; index < graph.value_count(); ++index)
     if (const ValueId id{index}; graph.users(id).empty() && !graph.is_output(id))

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/reversed.h"
 #include "base/text.h"
 #include "passes/rewriting.h"
 #include "plan/subgraphs.h"
@@ -60,8 +61,7 @@ void share_between_views(const Graph& graph, TensorNumbers& scales) {
   };
   std::vector<NodeId> views = graph.order();
   std::erase_if(views, [&](NodeId id) { return !holds_same_elements(graph, graph.node(id)); });
-  for (auto id = views.rbegin(); id != views.rend(); ++id)
-    copy(graph.node(*id).output(), graph.node(*id).inputs[0]);
+  for (const NodeId id : reversed(views)) copy(graph.node(id).output(), graph.node(id).inputs[0]);
   for (const NodeId id : views) copy(graph.node(id).inputs[0], graph.node(id).output());
 }
 

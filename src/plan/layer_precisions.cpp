@@ -37,9 +37,10 @@ bool node_matches(std::string_view pattern, const Node& node) {
 }  // namespace
 
 const LayerPrecision* pinned_precision(const Node& node, const BuildOptions& options) {
-  for (auto entry = options.layer_precisions.rbegin(); entry != options.layer_precisions.rend(); ++entry)
-    if (node_matches(entry->pattern, node)) return &*entry;
-  return nullptr;
+  const LayerPrecision* last = nullptr;
+  for (const LayerPrecision& entry : options.layer_precisions)
+    if (node_matches(entry.pattern, node)) last = &entry;
+  return last;
 }
 
 Precision precision_of(const Node& node, const BuildOptions& options) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/reversed.h"
 #include "passes/rewriting.h"
 
 namespace pumice {
@@ -59,8 +60,7 @@ class WidthAnalysis {
       for (const ValueId output : graph_.node(id).outputs)
         need(output) = with_measurement(output, need_of_node(graph_.node(id)));
     std::vector<bool> feeds_index(graph_.value_count());
-    for (auto id = order.rbegin(); id != order.rend(); ++id)
-      mark_index_sources(graph_.node(*id), feeds_index);
+    for (const NodeId id : reversed(order)) mark_index_sources(graph_.node(id), feeds_index);
     return std::move(needs_);
   }
 
