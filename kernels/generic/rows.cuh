@@ -18,7 +18,6 @@ struct Row {
 
   // Past the row's end it holds `padding`.
   DEVICE Row(const P& p, float padding) : p(p), row(blockIdx.x * (blockDim.x / kTeam) + threadIdx.x / kTeam) {
-    let_next_kernel_start();
     exists = row < p.rows;
     wait_for_previous_kernel();
 #pragma unroll
@@ -37,7 +36,7 @@ struct Row {
 #pragma unroll
     for (int v = 0; v < P::kVectors; ++v) {
       if (!exists || start_of(v) >= p.length) continue;
-      finish(values[v], start_of(v));
+      finish(values[v], v);
       p.write_y(values[v], row, start_of(v), p.length - start_of(v));
     }
   }
@@ -45,6 +44,7 @@ struct Row {
 
 template <class P>
 DEVICE void softmax(const P& p) {
+  let_next_kernel_start();
   Row<P> row(p, lowest<float>());
   float largest = lowest<float>(), sum = 0;
   row.for_each([&](float x, bool) { largest = fmaxf(largest, x); });
@@ -62,6 +62,17 @@ DEVICE void softmax(const P& p) {
 
 template <class P>
 DEVICE void layer_norm(const P& p) {
+  float scale[P::kVectors][P::kLanes], bias[P::kVectors][P::kLanes];
+  auto read_weights = [&](u32 row, int v) {
+    const int start = Row<P>::start_of(v);
+    p.read_scale(scale[v], row, start, p.length - start, 0);
+    p.read_bias(bias[v], row, start, p.length - start, 0);
+  };
+  let_next_kernel_start();
+  // Constants that all rows share can arrive while the kernel before still runs.
+  if constexpr (P::kReadsWeightsFirst)
+#pragma unroll
+    for (int v = 0; v < P::kVectors; ++v) read_weights(0, v);
   Row<P> row(p, 0);
   float sum = 0, squares = 0;
   if constexpr (P::kSubtractsMean) {
@@ -71,12 +82,10 @@ DEVICE void layer_norm(const P& p) {
   }
   row.for_each([&](float x, bool) { squares += x * x; });
   const float inverse = 1 / sqrtf(team_sum<P::kTeamThreads>(squares) / p.length + p.epsilon);
-  row.write([&](auto& values, int start) {
-    float scale[P::kLanes], bias[P::kLanes];
-    p.read_scale(scale, row.row, start, p.length - start, 0);
-    p.read_bias(bias, row.row, start, p.length - start, 0);
+  row.write([&](auto& values, int v) {
+    if constexpr (!P::kReadsWeightsFirst) read_weights(row.row, v);
 #pragma unroll
     for (int lane = 0; lane < P::kLanes; ++lane)
-      values[lane] = values[lane] * inverse * scale[lane] + bias[lane];
+      values[lane] = values[lane] * inverse * scale[v][lane] + bias[v][lane];
   });
 }

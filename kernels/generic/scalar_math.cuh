@@ -129,10 +129,18 @@ template <class T>
 DEVICE T silu(T x) {
   return x * sigmoid(x);
 }
-template <class T>
-DEVICE T gelu(T x) {
-  return T(0.5) * x * (T(1) + erf(x * T(0.7071067811865476)));
+// x Phi(x) is relu(x) - |x| Phi(-|x|), and log2 Phi(-a) is nearly a polynomial. This one is fitted for the
+// least error in the result, 1e-7, and takes a third of the instructions that erf does.
+DEVICE float gelu(float x) {
+  constexpr float kTerms[] = {-7.39873248e-4f, 7.97746055e-3f, -5.32381845e-2f,
+                              -0.458915687f,   -1.15114708f,   -1};
+  const float a = fminf(fabs(x), 12.0f);
+  float logarithm = 2.99240336e-5f;
+#pragma unroll
+  for (const float term : kTerms) logarithm = fmaf(logarithm, a, term);
+  return fmaf(-a, fast_exp2(logarithm), maximum(x, 0.0f));
 }
+DEVICE double gelu(double x) { return 0.5 * x * (1 + erf(x * 0.7071067811865476)); }
 // (1 + tanh(u)) / 2 is sigmoid(2u).
 template <class T>
 DEVICE T gelu_tanh(T x) {

@@ -55,6 +55,11 @@ int row_lanes(const MatrixView& x) {
   return lanes;
 }
 
+bool is_one_constant_row(const MatrixView& matrix) {
+  return matrix.view.place.space == Place::Space::Constant &&
+         (matrix.rows() == Dim(1) || matrix.strides == Shape{0});
+}
+
 void lower_softmax(Lowering& lowering, const Node& node, const Softmax& softmax) {
   const MatrixView x(lowering.view(node.inputs[0]), softmax.axis);
   KernelWriter writer(lowering.storage(), "generic/rows.cuh");
@@ -73,8 +78,15 @@ void lower_layer_norm(Lowering& lowering, const Node& node, const LayerNorm& nor
   const Grid grid = write_row_team(writer, x, lanes);
   writer.constant("kSubtractsMean", norm.subtracts_mean ? 1 : 0);
   writer.real("epsilon", norm.epsilon);
-  write_reader(writer, "scale", normalised_rows(lowering, node, node.inputs[1], norm.axis), lanes);
-  write_reader(writer, "bias", normalised_rows(lowering, node, node.inputs[2], norm.axis), lanes);
+  const MatrixView scale = normalised_rows(lowering, node, node.inputs[1], norm.axis);
+  const MatrixView bias = normalised_rows(lowering, node, node.inputs[2], norm.axis);
+  write_reader(writer, "scale", scale, lanes);
+  write_reader(writer, "bias", bias, lanes);
+  // The registers that this takes are free only while the GPU is far from full.
+  const bool has_room =
+      grid.threads <= 256 && lowering.storage().optimum(grid.blocks) <= 2 * lowering.target().multiprocessors;
+  writer.constant("kReadsWeightsFirst",
+                  has_room && is_one_constant_row(scale) && is_one_constant_row(bias) ? 1 : 0);
 
   const Type& type = lowering.graph().type(node.output());
   std::optional<View> rows =
