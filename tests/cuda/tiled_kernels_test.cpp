@@ -86,6 +86,15 @@ TEST(NvrtcTilings, KeepToTheirRegisters) {
   }
 }
 
+TEST(TwinCopy, LeavesTheConcatNothingToCopy) {
+  const Case& tested = case_named("int8_concat_and_conv_want_different_scales");
+  const cuda::Schedule schedule =
+      schedule_for(tested.graph(), cuda::named_target("sm_90"), tested.options(Precision::Int8));
+  std::string operations;
+  for (const cuda::Job& job : schedule.jobs) operations += job.layer.operation + " ";
+  EXPECT_EQ(operations, "Pointwise Conv Pointwise Conv Pointwise Conv Conv ");
+}
+
 TEST(SequenceFirstAttention, NeedsNoCopyAndNoSeparateAdd) {
   const Case& tested = case_named("sequence_first_attention");
   const cuda::Schedule schedule =

@@ -114,6 +114,15 @@ void add_int8_networks(Cases& cases) {
     const ValueId x = g.qdq(g.leaky_relu(coded_conv(g, coded_input(g, {1, 16, 7, 5}), {32})), kLayerStep);
     return {g.qdq(g.op(ScalarOp::Silu, {coded_conv(g, x, {16, {{1}}})}), 0.0077F)};
   });
+  cases.quantized("int8_concat_and_conv_want_different_scales", kLayerStep, [](GraphBuilder& g) -> Values {
+    const ValueId first =
+        g.leaky_relu(g.conv(g.qdq(g.input({2, 16, 5, 7}), kInputStep), {13, {{1}}, 1, {.quantized = true}}));
+    const auto next = [&](ValueId x) {
+      return g.leaky_relu(g.conv(g.qdq(x, kLayerStep / 2), {19, {{1}}, 1, {.quantized = true}}));
+    };
+    const ValueId second = next(first);
+    return {coded_conv(g, g.qdq(g.concat({next(second), second, first}), kLayerStep), {8, {{1}}})};
+  });
   cases.quantized("int8_concat_and_pool", kLayerStep, [](GraphBuilder& g) -> Values {
     const ValueId x = coded_input(g, {1, 16, 7, 9}), a = g.relu(coded_conv(g, x, {16, {{1}}}));
     const ValueId joined = g.qdq(g.concat({a, g.leaky_relu(coded_conv(g, x, {12}))}), kLayerStep);

@@ -24,6 +24,7 @@ class LoopsWriter {
     extents_.insert(extents_.end(), problem.loops.reduced.begin(), problem.loops.reduced.end());
     std::vector<View> views = problem.inputs;
     views.push_back(problem.output);
+    if (problem.twin) views.push_back(*problem.twin);
     index_ = index_type(storage, views);
     for (std::size_t axis = 0; axis < extents_.size(); ++axis)
       coordinates_.push_back(fmt::format("c{}", axis));
@@ -35,12 +36,13 @@ class LoopsWriter {
       writer_.pointer(fmt::format("input{}", i),
                       fmt::format("const {}", device_type(problem_.inputs[i].type.element)),
                       problem_.inputs[i].place);
-    writer_.pointer("output", device_type(problem_.output.type.element), problem_.output.place);
 
     const Dim vectors = find_coordinates();
     const Loops& loops = problem_.loops;
     accumulator_ = loops.reduced.empty() ? evaluate(loops.body, "t") : reduce();
-    store(loops.epilogue.empty() ? accumulator_ : evaluate(loops.epilogue, "e"));
+    const Named result = loops.epilogue.empty() ? accumulator_ : evaluate(loops.epilogue, "e");
+    if (problem_.twin) store("twin", *problem_.twin, result);
+    store("output", problem_.output, result);
 
     // A reducer is at most a value and a position.
     const int shared = schedule_.parts > 1 ? schedule_.threads * schedule_.lanes * 16 : 0;
@@ -236,17 +238,21 @@ class LoopsWriter {
     return names.back();
   }
 
-  void store(const Named& value) {
-    const View& output = problem_.output;
-    declare("results", output.type.computed_as(), value.code, true);
-    code_ += encode_code(output.type, "results", "stored");
-    code_ += fmt::format("auto* to = p.output + ({});\n",
-                         offset_code(writer_, index_, std::span(coordinates_).first(rank()), output.strides));
-    const bool may_overrun =
-        has_tail_ && !output.writable(schedule_.vector_axis).is_multiple_of(schedule_.lanes);
-    if (may_overrun)
-      code_ += fmt::format("if (valid < {}) return stored.scatter(to, 1, valid);\n", schedule_.lanes);
-    code_ += "stored.store(to);";
+  void store(std::string_view name, const View& to, const Named& value) {
+    const int axis = schedule_.vector_axis, lanes = schedule_.lanes;
+    writer_.pointer(name, device_type(to.type.element), to.place);
+    code_ += "{\n";
+    declare("results", to.type.computed_as(), value.code, true);
+    code_ += encode_code(to.type, "results", "stored");
+    code_ += fmt::format("auto* to = p.{} + ({});\n", name,
+                         offset_code(writer_, index_, std::span(coordinates_).first(rank()), to.strides));
+    if (lanes > 1 && !to.is_vector_axis(axis, std::min(kVectorBytes, lanes * to.element_bytes())))
+      code_ += fmt::format("stored.scatter(to, {}, valid);\n", writer_.size(to.strides[axis]));
+    else if (has_tail_ && !to.writable(axis).is_multiple_of(lanes))
+      code_ += fmt::format("if (valid < {}) stored.scatter(to, 1, valid); else stored.store(to);\n", lanes);
+    else
+      code_ += "stored.store(to);\n";
+    code_ += "}\n";
   }
 
   const LoopsProblem& problem_;
@@ -265,7 +271,7 @@ double estimate_loops_us(const LoopsProblem& problem, const LoopsSchedule& sched
   auto optimum = [&](const Dim& dim) { return static_cast<double>(storage.optimum(dim)); };
   const double results = optimum(problem.output.type.count()),
                reduced = optimum(product(problem.loops.reduced));
-  double bytes = optimum(problem.output.type.bytes());
+  double bytes = optimum(problem.output.type.bytes() + (problem.twin ? problem.twin->type.bytes() : Dim(0)));
   for (const View& input : problem.inputs) {
     double stored = input.element_bytes();
     for (int axis = 0; axis < input.rank(); ++axis)
@@ -307,17 +313,20 @@ void merge_pointwise_axes(std::vector<View>& inputs, View& output, const Storage
   }
 }
 
-}  // namespace
-
-Candidate loops_kernel(Loops loops, std::vector<View> inputs, View output, const Storage& storage,
-                       const Target& target) {
-  const LoopsProblem problem{std::move(loops), std::move(inputs), std::move(output)};
+Candidate loops_candidate(const LoopsProblem& problem, const Storage& storage, const Target& target) {
   const LoopsSchedule schedule = schedule_loops(problem, storage, target);
   std::string label = fmt::format("generated x{}", schedule.lanes);
   if (schedule.parts > 1) label += fmt::format(" split {}", schedule.parts);
   return {.label = label,
           .estimated_us = estimate_loops_us(problem, schedule, storage, target),
           .write = [=](Storage& into) { return LoopsWriter(problem, schedule, into).write(); }};
+}
+
+}  // namespace
+
+Candidate loops_kernel(Loops loops, std::vector<View> inputs, View output, const Storage& storage,
+                       const Target& target) {
+  return loops_candidate({std::move(loops), std::move(inputs), std::move(output)}, storage, target);
 }
 
 Candidate pointwise_kernel(const Expr& expr, std::vector<View> inputs, View output, const Storage& storage,
@@ -333,6 +342,14 @@ Candidate copy_kernel(const View& from, const View& to, const Storage& storage, 
   if (from.type.element == to.type.element && from.type.quantization == to.type.quantization)
     source.type.quantization = destination.type.quantization = std::nullopt;
   return pointwise_kernel(identity_expr(source.type.computed_as()), {source}, destination, storage, target);
+}
+
+Candidate twin_copy_kernel(const View& from, View to, const View& twin, const Storage& storage,
+                           const Target& target) {
+  std::vector<View> others{from, twin};
+  if (storage.most(to.type.count()) <= INT32_MAX) merge_pointwise_axes(others, to, storage);
+  const Loops loops{.shape = to.type.shape, .body = identity_expr(from.type.computed_as())};
+  return loops_candidate({loops, {others[0]}, to, others[1]}, storage, target);
 }
 
 }  // namespace pumice::cuda

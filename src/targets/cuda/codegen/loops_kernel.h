@@ -17,4 +17,8 @@ Candidate pointwise_kernel(const Expr& expr, std::vector<View> inputs, View outp
 /// Changes the layout or the storage type.
 Candidate copy_kernel(const View& from, const View& to, const Storage& storage, const Target& target);
 
+/// Two copies for one read.
+Candidate twin_copy_kernel(const View& from, View to, const View& twin, const Storage& storage,
+                           const Target& target);
+
 }  // namespace pumice::cuda

@@ -10,6 +10,8 @@ struct LoopsProblem {
   Loops loops;
   std::vector<View> inputs;
   View output;
+  /// A second place for the results, which may store them in another way.
+  std::optional<View> twin;
 };
 
 struct LoopsSchedule {

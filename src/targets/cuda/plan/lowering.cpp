@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "ir/as_loops.h"
 #include "ir/storage.h"
+#include "passes/rewriting.h"
 #include "plan/describe_layer.h"
 #include "plan/precision.h"
 #include "targets/cuda/codegen/loops_kernel.h"
@@ -21,6 +22,10 @@ const Rule kRelayout(
     "gpu-layout",
     "Tensor cores read channels last, in rows that start on 16-byte borders, and in the type that they "
     "multiply. A tensor that lies otherwise, such as a model's input, is converted once.");
+
+const Rule kTwinCopy("gpu-twin-copy",
+                     "Where a Concat and another layer need a tensor in different types or scales, one "
+                     "kernel reads it and writes both.");
 
 template <class... Primitives>
 bool is_one_of(const Node& node) {
@@ -190,7 +195,7 @@ void Lowering::lower_node(const Node& node) {
     lower_selection(*this, node);
   } else if (is_one_of<If, Loop>(node)) {
     lower_control_flow(*this, node);
-  } else {
+  } else if (!is_conversion(graph_, node) || !convert_for_concat_too(node)) {
     lower_as_loops(node);
   }
 }
@@ -226,11 +231,13 @@ void Lowering::lower_concat(const Node& node, const Concat& concat) {
   const View whole = write(node.output(), natural_layout(node));
   Dim start = 0;
   bool copies = false;
-  for (const ValueId input : node.inputs) {
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const ValueId input = node.inputs[i];
     const View& from = view(input);
     const View to = piece_of(whole, concat.axis, start, from.type.shape[concat.axis]);
     start = start + from.type.shape[concat.axis];
-    if (from.has_same_elements_as(to) || to.type.count() == Dim(0)) continue;
+    if (from.has_same_elements_as(to) || to.type.count() == Dim(0) || written_pieces_.contains({&node, i}))
+      continue;
     Layer layer =
         helper_layer(node, graph_.value(input).name.empty() ? "piece" : graph_.value(input).name, from, to);
     if (!copies) layer.decisions = node.origin.decisions;
@@ -242,6 +249,41 @@ void Lowering::lower_concat(const Node& node, const Concat& concat) {
     copies = true;
   }
   if (!copies) record_free(node);
+}
+
+bool Lowering::convert_for_concat_too(const Node& conversion) {
+  const ValueId value = conversion.inputs[0];
+  const View from = view(value);
+  auto is_late = [&](const Dim& dim) { return storage().depends_on_data(dim); };
+  for (const NodeId id : graph_.users(value)) {
+    const Node& user = graph_.node(id);
+    const auto* concat = user.as<Concat>();
+    if (concat == nullptr || regions_.is_claimed(id) || views_[static_cast<int>(user.output())]) continue;
+    const Type& whole = graph_.type(user.output());
+    const auto port = std::find(user.inputs.begin(), user.inputs.end(), value) - user.inputs.begin();
+    if (same_storage(from.type, whole) || written_pieces_.contains({&user, port}) ||
+        std::any_of(whole.shape.begin(), whole.shape.end(), is_late))
+      continue;
+    Dim start = 0;
+    for (const ValueId earlier : std::span(user.inputs).first(port))
+      start = start + graph_.type(earlier).shape[concat->axis];
+    const Layout natural = natural_layout(conversion);
+    const View piece = piece_of(layouts_->destination(user.output(), natural), concat->axis, start,
+                                from.type.shape[concat->axis]);
+    const View& to = write(conversion.output(), natural);
+    // The threads follow one order, which would scatter the other's writes.
+    if (layout_of(piece, storage().symbols).order.back() != layout_of(to, storage().symbols).order.back())
+      continue;
+
+    Layer layer = layer_of(conversion);
+    layer.bytes += static_cast<double>(storage().optimum(piece.type.bytes()));
+    layer.decisions.push_back(kTwinCopy.applied(
+        fmt::format("it also writes {} into {}", tensor_text(graph_, value), in_quotes(user.origin.name()))));
+    add_job(std::move(layer), {twin_copy_kernel(from, to, piece, storage(), target())});
+    written_pieces_.emplace(&user, port);
+    return true;
+  }
+  return false;
 }
 
 /// That of the largest input with as many axes, so that reads and writes both run in order.

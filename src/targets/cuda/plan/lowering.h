@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "targets/cuda/plan/layouts.h"
 #include "targets/cuda/plan/regions.h"
@@ -61,6 +62,8 @@ class Lowering {
   void lower_node(const Node& node);
   void lower_view(const Node& node, const std::optional<View>& moved);
   void lower_concat(const Node& node, const Concat& concat);
+  /// Lowers a conversion together with a Concat's copy of the same value, if there is one.
+  bool convert_for_concat_too(const Node& conversion);
   void record_free(const Node& node);
   Layout natural_layout(const Node& node);
 
@@ -71,6 +74,8 @@ class Lowering {
   Regions regions_;
   std::vector<std::optional<View>> views_;
   std::multimap<ValueId, View> copies_;
+  /// The Concats, and which of their inputs, that convert_for_concat_too() has written.
+  std::set<std::pair<const Node*, std::size_t>> written_pieces_;
 };
 
 // Each family of nodes is lowered in a file of its own.
