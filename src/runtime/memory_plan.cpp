@@ -141,13 +141,26 @@ constexpr std::array<PackingPriority, 3> kPackingPriorities{
 
 /// How often an order is tried, each time with the buffers that stuck out above the peak moved to its front.
 constexpr int kPackingAttempts = 6;
+constexpr std::size_t kManyBuffers = 1000;
+
+/// Where hundreds of buffers are live at once, only placing them by length of life keeps the address sets
+/// small.
+std::array<PackingPriority, 3> priorities_for(const PackingProblem& problem) {
+  std::size_t steps_lived = 0;
+  for (const BufferLife& life : problem.buffers) steps_lived += life.last - life.first;
+  std::array priorities = kPackingPriorities;
+  if (steps_lived > 200 * problem.buffers.size()) std::reverse(priorities.begin(), priorities.end());
+  return priorities;
+}
 
 }  // namespace
 
 MemoryPlan plan_memory(std::span<const BufferLife> buffers, std::int64_t alignment) {
   const PackingProblem problem = packing_problem(buffers, alignment);
+  // Each attempt on a large graph takes noticeable time, so there a little slack is accepted.
+  const std::int64_t good_enough = problem.peak() + (buffers.size() > kManyBuffers ? problem.peak() / 8 : 0);
   MemoryPlan best{.arena_bytes = std::numeric_limits<std::int64_t>::max()};
-  for (const PackingPriority priority : kPackingPriorities) {
+  for (const PackingPriority priority : priorities_for(problem)) {
     std::vector<int> order(buffers.size());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
@@ -155,7 +168,7 @@ MemoryPlan plan_memory(std::span<const BufferLife> buffers, std::int64_t alignme
     });
     for (int attempt = 0; attempt < kPackingAttempts; ++attempt) {
       MemoryPlan plan = pack_in_order(problem, order);
-      if (plan.arena_bytes == plan.live_bytes) return plan;
+      if (plan.arena_bytes <= good_enough) return plan;
       std::stable_partition(order.begin(), order.end(), [&](int index) {
         return plan.offsets[index] + problem.buffers[index].bytes > plan.live_bytes;
       });
