@@ -12,6 +12,6 @@ set_source_files_properties(${kernel_library} PROPERTIES SKIP_UNITY_BUILD_INCLUS
 
 pumice_sources(pumice_runtime src/targets/cuda/runtime)
 pumice_sources(pumice_compiler src/targets/cuda src/targets/cuda/codegen src/targets/cuda/conv
-               src/targets/cuda/jit src/targets/cuda/plan)
+               src/targets/cuda/block src/targets/cuda/jit src/targets/cuda/plan)
 target_sources(pumice_compiler PRIVATE ${kernel_library})
 target_link_libraries(pumice_compiler PRIVATE ${CMAKE_DL_LIBS})

@@ -76,6 +76,16 @@ DEVICE u32 pack_halves(float low, float high) {
   return word;
 }
 
+// Of two pairs of halves. NaN if either is.
+DEVICE u32 minimum_of_halves(u32 a, u32 b) {
+  if constexpr (PUMICE_SM < 80)
+    return pack_halves<false>(minimum(half_to_float(a), half_to_float(b)),
+                              minimum(half_to_float(a >> 16), half_to_float(b >> 16)));
+  else
+    asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 // Saturates each to a signed byte.
 DEVICE u32 pack_signed_bytes(int a, int b, int c, int d) {
   u32 word;

@@ -74,6 +74,13 @@ DEVICE void mma(u32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   }
 }
 
+// The first half of an FP16 product's reduction, in half the time.
+DEVICE void mma_short(u32 (&d)[4], u32 a0, u32 a1, u32 b0) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
+      : "r"(a0), "r"(a1), "r"(b0));
+}
+
 // The ordered form, which some GPUs run much faster, came with CUDA 12.5.
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
 #define PUMICE_SPARSE_FORM "mma.sp::ordered_metadata"

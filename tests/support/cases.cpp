@@ -77,9 +77,9 @@ Case& Cases::quantized(std::string name, double quantum, Build build) {
 const std::deque<Case>& all_cases() {
   static const Cases kCases = [] {
     Cases cases;
-    for (const auto add :
-         {add_conv_cases, add_network_cases, add_matmul_cases, add_pointwise_cases, add_movement_cases,
-          add_reduction_cases, add_dynamic_cases, add_quantized_cases, add_random_cases, add_tiled_cases})
+    for (const auto add : {add_conv_cases, add_network_cases, add_matmul_cases, add_pointwise_cases,
+                           add_movement_cases, add_reduction_cases, add_dynamic_cases, add_quantized_cases,
+                           add_random_cases, add_tiled_cases, add_block_cases})
       add(cases);
     return cases;
   }();

@@ -60,6 +60,7 @@ const std::deque<Case>& all_cases();
 
 void add_conv_cases(Cases& cases);
 void add_network_cases(Cases& cases);
+void add_block_cases(Cases& cases);
 void add_matmul_cases(Cases& cases);
 void add_pointwise_cases(Cases& cases);
 void add_movement_cases(Cases& cases);

@@ -1,5 +1,6 @@
 #include "targets/cuda/plan/regions.h"
 
+#include "targets/cuda/block/find_blocks.h"
 #include "targets/cuda/plan/product.h"
 
 namespace pumice::cuda {
@@ -7,6 +8,7 @@ namespace pumice::cuda {
 Regions find_regions(const Lowering& lowering) {
   Regions regions;
   find_stems(lowering, regions);
+  find_blocks(lowering, regions);
   find_chained_products(lowering, regions);
   return regions;
 }

@@ -113,6 +113,10 @@ u32 pack_halves(float low, float high) {
   return float_to_half(Relu ? maximum(low, 0) : low) | u32(float_to_half(Relu ? maximum(high, 0) : high))
                                                            << 16;
 }
+inline u32 minimum_of_halves(u32 a, u32 b) {
+  return pack_halves<false>(minimum(half_to_float(a), half_to_float(b)),
+                            minimum(half_to_float(a >> 16), half_to_float(b >> 16)));
+}
 inline u32 pack_signed_bytes(int a, int b, int c, int d) {
   auto byte = [](int x) { return u32(u8(x < -128 ? -128 : x > 127 ? 127 : x)); };
   return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;

@@ -68,6 +68,7 @@ template <class T>
 void mma(u32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   emulate_product<T, false>(d, {a[0], a[1], a[2], a[3], b0, b1});
 }
+inline void mma_short(u32 (&d)[4], u32 a0, u32 a1, u32 b0) { mma<Half>(d, {a0, a1, 0, 0}, b0, 0); }
 template <class T>
 void mma_sparse(u32 (&d)[4], const u32 (&a)[4], const u32 (&b)[4], u32 metadata) {
   emulate_product<T, true>(d, {a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3], metadata});

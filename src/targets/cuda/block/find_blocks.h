@@ -1,0 +1,10 @@
+// [work on each channel ->] [1x1 ->] 3x3 -> 1x1, where nothing else reads what lies between -> one kernel.
+#pragma once
+
+#include "targets/cuda/plan/regions.h"
+
+namespace pumice::cuda {
+
+void find_blocks(const Lowering& lowering, Regions& regions);
+
+}  // namespace pumice::cuda

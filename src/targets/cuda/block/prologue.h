@@ -1,0 +1,26 @@
+// Recognises a node that a block's kernel can apply as it loads its input: batch norm, selection, ReLU.
+#pragma once
+
+#include "ir/graph.h"
+#include "targets/cuda/block/block.h"
+
+namespace pumice::cuda {
+
+struct PrologueMatch {
+  ValueId input{};
+  BlockPrologue prologue;
+};
+
+/// Nothing unless the node selects distinct, constant channels of one FP16 tensor, or all of them, and works
+/// on each with a few constants.
+std::optional<PrologueMatch> match_prologue(const Graph& graph, const Node& node);
+
+/// The one that leaves all `channels` as they are.
+BlockPrologue no_prologue(std::int64_t channels);
+
+/// A value for each channel, if `value` is a float constant that, broadcast to images, varies only by
+/// channel.
+std::optional<std::vector<float>> constant_by_channel(const Graph& graph, ValueId value,
+                                                      std::int64_t channels);
+
+}  // namespace pumice::cuda

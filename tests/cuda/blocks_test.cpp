@@ -1,0 +1,139 @@
+// Whole blocks in one kernel: when they are made, and that each of their candidates is right.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "cuda/emulator.h"
+#include "cuda/gpu_bench.h"
+#include "reference/interpreter.h"
+#include "runtime/program.h"
+#include "support/cases.h"
+#include "targets/cuda/jit/nvrtc.h"
+#include "targets/cuda/plan/choose.h"
+
+namespace pumice::test {
+namespace {
+
+const std::deque<Case>& block_cases() {
+  static const Cases kCases = [] {
+    Cases cases;
+    add_block_cases(cases);
+    return cases;
+  }();
+  return kCases.list();
+}
+
+/// The job about which the rule for blocks has decided, and the decision.
+std::pair<cuda::Job*, Decision> block_decision(cuda::Schedule& schedule) {
+  for (cuda::Job& job : schedule.jobs)
+    for (const Decision& decision : job.layer.decisions)
+      if (decision.rule == "gpu-block") return {&job, decision};
+  return {};
+}
+
+void check_block_candidates(const TestGpu& gpu, const Case& tested, std::size_t first, std::size_t step) {
+  BuildOptions options = tested.options(Precision::Fp16);
+  options.check_bounds = true;
+  // So that the cost model favours one kernel, whatever the card.
+  cuda::Target target = gpu.target;
+  target.launch_us = 100;
+  const Graph graph = tested.graph();
+  cuda::Schedule schedule = schedule_for(graph, target, options);
+  cuda::choose_by_estimate(schedule);
+  const auto [job, decision] = block_decision(schedule);
+  ASSERT_TRUE(decision.applied) << decision.why;
+  // The input's conversion, the layer before, and the block with its prologue.
+  EXPECT_EQ(schedule.jobs.size(), 3);
+
+  std::vector<Tensors> inputs = tested.input_sets(graph);
+  if (tested.shapes.empty()) inputs.resize(1);
+  for (std::size_t i = first % job->candidates.size(); i < job->candidates.size(); i += step) {
+    job->choose(job->candidates[i], schedule.storage);
+    const std::vector<Tensors> outputs = gpu.run(schedule, options, inputs);
+    for (std::size_t run = 0; run < inputs.size(); ++run)
+      EXPECT_TRUE(tested.check(graph, Precision::Fp16, outputs[run], reference::run(graph, inputs[run])))
+          << job->layer.kernel << ", run " << run;
+  }
+}
+
+class BlockCandidates : public testing::TestWithParam<std::tuple<std::string, std::size_t>> {};
+
+TEST_P(BlockCandidates, MatchTheReference) {
+  const auto& [target, index] = GetParam();
+  if (target == "emulated") {
+    if (!can_compile_for_emulator()) GTEST_SKIP() << "the sources are not here";
+    return check_block_candidates(TestGpu::emulated(), block_cases()[index], 3 * index + 7, 100);
+  }
+  const std::optional<TestGpu> gpu = TestGpu::real(target == "native" ? "" : target);
+  if (!gpu) GTEST_SKIP() << "no GPU that runs " << target;
+  const std::size_t step = target == "native" ? 1 : 3;
+  check_block_candidates(*gpu, block_cases()[index], index % step, step);
+}
+
+std::string block_trial_name(const testing::TestParamInfo<BlockCandidates::ParamType>& trial) {
+  return std::get<0>(trial.param) + "_" + block_cases()[std::get<1>(trial.param)].name;
+}
+
+const auto kEveryBlock = testing::Range<std::size_t>(0, block_cases().size());
+INSTANTIATE_TEST_SUITE_P(Gpu, BlockCandidates,
+                         testing::Combine(testing::Values("native", "sm_87", "sm_75"), kEveryBlock),
+                         block_trial_name);
+INSTANTIATE_TEST_SUITE_P(OnHost, BlockCandidates, testing::Combine(testing::Values("emulated"), kEveryBlock),
+                         block_trial_name);
+
+struct LargeBlock {
+  std::int64_t count = 128, size = 16, outer = 128;
+  ConvSpec middle{32};
+  Precision precision = Precision::Fp16;
+  std::string target = "sm_90";
+
+  cuda::Schedule schedule() const {
+    GraphBuilder g;
+    const ValueId x = g.conv(g.input({count, 8, size, size}), {outer});
+    const ValueId first =
+        g.relu(g.conv(middle.groups > 1 ? x : g.relu(g.batch_norm(x)), {middle.filters, {{1}}}));
+    const ValueId y = g.add(g.conv(g.relu(g.conv(first, middle)), {outer, {{1}}}), x);
+    return schedule_for(g.finish({g.conv(y)}), cuda::named_target(target), {.precision = precision});
+  }
+};
+
+TEST(Blocks, SayWhyTheyStayApart) {
+  const std::pair<LargeBlock, std::string> refusals[] = {
+      {{.precision = Precision::Fp32}, "does not run in FP16"},
+      {{.middle = {.filters = 32, .weights = {.sparse = true}}}, "is 2:4"},
+      {{.middle = {32, {.dilation = {2}}}}, "is dilated"},
+      {{.outer = 256, .middle = {64}, .target = "sm_86"}, "does not fit in shared memory"},
+      {{.outer = 320, .middle = {640, {}, 640}}, "does not fit in registers"},
+      {{.count = 1, .outer = 64, .middle = {1024, {}, 1024}}, "us as 3 (estimated)"},
+  };
+  for (const auto& [block, reason] : refusals) {
+    cuda::Schedule schedule = block.schedule();
+    const Decision decision = block_decision(schedule).second;
+    EXPECT_FALSE(decision.applied) << reason;
+    EXPECT_NE(decision.why.find(reason), std::string::npos) << decision.why;
+  }
+}
+
+TEST(Blocks, KeepToTheirRegisters) {
+  if (!cuda::compiler_status().available) GTEST_SKIP() << cuda::compiler_status().description;
+  const LargeBlock blocks[] = {
+      {.count = 1},
+      {.size = 32, .outer = 64, .middle = {13}, .target = "sm_75"},
+      {.size = 14, .outer = 64, .middle = {384, {}, 384}},
+      {.size = 56, .outer = 24, .middle = {144, {}, 144}, .target = "sm_87"},
+  };
+  for (const LargeBlock& block : blocks) {
+    cuda::Schedule schedule = block.schedule();
+    cuda::choose_by_estimate(schedule);
+    const auto [job, decision] = block_decision(schedule);
+    ASSERT_TRUE(decision.applied) << decision.why;
+    const int sm = cuda::named_target(block.target).sm;
+    const std::string log = cuda::compile_kernel(job->call.source, sm, sm).log;
+    EXPECT_NE(log.find(" 0 bytes stack frame, 0 bytes spill stores"), std::string::npos)
+        << job->layer.kernel << log;
+  }
+}
+
+}  // namespace
+}  // namespace pumice::test

@@ -1,0 +1,89 @@
+// Bottlenecks and inverted residuals, which a GPU may run as one kernel, at awkward widths and sizes.
+#include "support/cases.h"
+
+namespace pumice::test {
+namespace {
+
+ValueId conv_1x1(GraphBuilder& g, ValueId x, std::int64_t filters) { return g.conv(x, {filters, {{1}}}); }
+
+/// A tensor inside a model, which lies channels last. The layer that makes it is no part of a block.
+ValueId block_input(GraphBuilder& g, const Dim& count, std::int64_t channels, const Dim& height,
+                    const Dim& width) {
+  return g.conv(g.input({count, 5, height, width}), {channels, {{1, 3}}});
+}
+
+ValueId dense_block(GraphBuilder& g, ValueId x, std::int64_t first, const ConvSpec& middle,
+                    std::int64_t outputs) {
+  return conv_1x1(g, g.relu(g.conv(g.relu(conv_1x1(g, x, first)), middle)), outputs);
+}
+
+ValueId depthwise_block(GraphBuilder& g, ValueId x, std::int64_t wide, const WindowSpec& window,
+                        std::int64_t outputs) {
+  // A limit that these small numbers reach.
+  return conv_1x1(g, g.clip(g.conv(g.clip(conv_1x1(g, x, wide), 0, 1.5), {wide, window, wide}), 0, 1.5),
+                  outputs);
+}
+
+void add_dense_blocks(Cases& cases) {
+  cases.real("block_dense_selected", [](GraphBuilder& g) -> Values {
+    const ValueId x = block_input(g, 1, 45, 9, 17);
+    const ValueId kept = g.constant(tensor_of({9}, {44, 0, 2, 3, 7, 17, 21, 22, 38}, DataType::Int64));
+    return {g.add(dense_block(g, g.relu(g.node(Gather{1}, {g.batch_norm(x), kept})), 13, {27}, 45), x)};
+  });
+  cases.real("block_dense_preactivation", [](GraphBuilder& g) -> Values {
+    const ValueId x = block_input(g, 2, 16, 5, 7);
+    return {g.add(dense_block(g, g.relu(g.batch_norm(x)), 3, {1}, 16), x)};
+  });
+  cases.real("block_dense_strided", [](GraphBuilder& g) -> Values {
+    return {g.relu(dense_block(g, block_input(g, 2, 13, 10, 19), 20, {9, {{3}, {2}, {1}, {0, 1, 1, 0}}}, 7))};
+  });
+  // Either of the two convolutions that are added may come first, and so take the epilogue.
+  cases.real("block_dense_shortcut", [](GraphBuilder& g) -> Values {
+    const ValueId x = block_input(g, 1, 21, 9, 18),
+                  y = dense_block(g, g.relu(g.batch_norm(x)), 7, {13, {{3}, {2}}}, 45);
+    return {g.relu(g.batch_norm(g.add(y, g.conv(x, {45, {{1}, {2}}}))))};
+  });
+  cases.real("block_dense_shortcut_first", [](GraphBuilder& g) -> Values {
+    const ValueId x = block_input(g, 2, 11, 5, 9), side = conv_1x1(g, x, 27);
+    return {g.relu(g.add(side, dense_block(g, x, 9, {8}, 27)))};
+  });
+  cases
+      .real("block_dense_dynamic",
+            [](GraphBuilder& g) -> Values {
+              const Dim count = g.symbol("count", 1, 1, 3), height = g.symbol("height", 1, 6, 9);
+              const ValueId x = block_input(g, count, 8, height, g.symbol("width", 1, 8, 11));
+              return {g.relu(g.add(dense_block(g, x, 5, {6}, 8), x))};
+            })
+      .shapes = {{1, 9, 11}, {3, 1, 1}, {2, 2, 9}};
+}
+
+void add_depthwise_blocks(Cases& cases) {
+  cases.real("block_depthwise_residual", [](GraphBuilder& g) -> Values {
+    const ValueId x = block_input(g, 1, 27, 8, 17);
+    return {g.add(depthwise_block(g, x, 45, {}, 27), x)};
+  });
+  cases.real("block_depthwise_strided", [](GraphBuilder& g) -> Values {
+    return {depthwise_block(g, block_input(g, 1, 13, 9, 18), 70, {{3}, {2}, {1}, {0, 1, 1, 1}}, 45)};
+  });
+  cases.real("block_depthwise_separable", [](GraphBuilder& g) -> Values {
+    const ValueId x = g.conv(block_input(g, 1, 45, 5, 15), {45, {}, 45});
+    return {g.leaky_relu(conv_1x1(g, g.op(ScalarOp::Sigmoid, {x}), 9))};
+  });
+  cases
+      .real("block_depthwise_dynamic",
+            [](GraphBuilder& g) -> Values {
+              const Dim count = g.symbol("count", 1, 1, 3), height = g.symbol("height", 1, 6, 7);
+              const ValueId x = block_input(g, count, 8, height, g.symbol("width", 1, 8, 16));
+              return {depthwise_block(g, x, 24, {{3}, {2}}, 8)};
+            })
+      .shapes = {{1, 7, 16}, {3, 1, 1}, {2, 2, 9}};
+}
+
+}  // namespace
+
+void add_block_cases(Cases& cases) {
+  add_dense_blocks(cases);
+  add_depthwise_blocks(cases);
+}
+
+}  // namespace pumice::test
