@@ -186,8 +186,7 @@ struct Convolution {
     }
 
     int reading = 0, writing = P::kStages - 1;
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
+    auto take_step = [&](auto&& load_ahead) {
       wait_for_copies<P::kStages - 2>();
       __syncthreads();
 #pragma unroll
@@ -198,16 +197,21 @@ struct Convolution {
           multiply_on_tensor_cores(mine, shared_address(stage) + P::kWeightBytes, slab);
         else
           multiply_in_fp32(mine, stage + P::kWeightBytes, slab);
-        // Once some products are under way, their time hides that of the addresses.
-        if (const int ahead = step + P::kStages - 1; slab == 0 && ahead < steps) {
-          load_weights(memory + writing * kStageBytes, weights + ahead * (P::kWeightBytes / 16));
-          pixels.load(memory + writing * kStageBytes + P::kWeightBytes, first_step + ahead);
-        }
+        if (slab == 0) load_ahead();
       }
       commit_copies();
       writing = reading;
       reading = reading + 1 == P::kStages ? 0 : reading + 1;
-    }
+    };
+    // With no branch around the loads, their addresses are worked out between the products.
+#pragma unroll 1
+    for (int ahead = P::kStages - 1; ahead < steps; ++ahead)
+      take_step([&] {
+        load_weights(memory + writing * kStageBytes, weights + ahead * (P::kWeightBytes / 16));
+        pixels.load(memory + writing * kStageBytes + P::kWeightBytes, first_step + ahead);
+      });
+#pragma unroll 1
+    for (int left = minimum<int>(steps, P::kStages - 1); left > 0; --left) take_step([] {});
   }
 
   // Each block leaves its sums in memory. The last to arrive adds them all, in a fixed order, and goes on.

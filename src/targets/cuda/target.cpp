@@ -20,7 +20,7 @@ Target typical_target(int sm) {
       {86, "RTX 3090", 82, 1.7, 936 * kUsableBandwidth, 99 << 10, 256, 128, 2.5},
       {87, "Jetson AGX Orin", 16, 1.3, 205 * kUsableBandwidth, 163 << 10, 1024, 128, 4.0},
       {89, "RTX 4090", 128, 2.5, 1008 * kUsableBandwidth, 99 << 10, 256, 128, 2.0},
-      {90, "H100", 132, 1.75, 3350 * kUsableBandwidth, 227 << 10, 2600, 128, 0.8},
+      {90, "H100", 132, 1.75, 3350 * kUsableBandwidth, 227 << 10, 1300, 128, 0.8},
       {100, "B200", 148, 1.85, 8000 * kUsableBandwidth, 227 << 10, 1024, 128, 1.2},
       {110, "Jetson Thor", 20, 1.57, 273 * kUsableBandwidth, 227 << 10, 1024, 128, 2.5},
       {120, "RTX 5090", 170, 2.4, 1792 * kUsableBandwidth, 99 << 10, 256, 128, 1.2},

@@ -8,7 +8,7 @@
 namespace pumice::cuda {
 
 /// FP16 multiply-adds in a cycle of one Hopper multiprocessor.
-constexpr int kWgmmaRate = 4096;
+constexpr int kWgmmaRate = 2048;
 
 struct Target {
   int sm = 0;

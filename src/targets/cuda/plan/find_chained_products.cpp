@@ -58,11 +58,13 @@ void lower_chain(Lowering& lowering, const Node& first_node, const Node& second_
   if (!is_sparse || lowering.context().options.sparsity != Sparsity::Always)
     chained = chained_candidates(first.problem(), second.problem(), lowering.storage(), lowering.target());
 
+  // Apart, the second would find some of its input in L2, so the gain must be clear.
+  constexpr double kLeastGain = 1.1;
   const double apart = best_estimate(of_first) + best_estimate(of_second), together = best_estimate(chained);
   const std::string times =
       fmt::format("with {} in one kernel it takes {:.1f} us, and apart {:.1f} us (estimated)",
                   in_quotes(second_node.origin.name()), together, apart);
-  if (together > apart) {
+  if (together * kLeastGain > apart) {
     if (!chained.empty()) first.layer().decisions.push_back(kChain.declined(times));
     first.add_job(std::move(of_first));
     return second.add_job(std::move(of_second));
