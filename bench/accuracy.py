@@ -42,7 +42,7 @@ def normalised(pixels: Array) -> Array:
 
 
 def check_case(folder: Path, build: Build) -> Verdict:
-    """A folder in the layout of ONNX's tests, with a file `tolerance` for FP32 and perhaps `calibration.cache`."""
+    """A folder laid out as ONNX's tests are, with `tolerance` for FP32 and perhaps `calibration.cache`."""
     model = folder / "model.onnx"
     graph = onnx.load(model, load_external_data=False).graph
     constants = {tensor.name for tensor in graph.initializer}
