@@ -22,9 +22,16 @@ std::optional<Decision> why_no_tuned_kernel(const Lowering& lowering, const Node
                                  "export it in float32");
   if (data.count() == Dim(0) || weights.count() == Dim(0)) return kTensorCores.declined("it sums nothing");
   const Storage& storage = lowering.storage();
-  if (std::max(storage.most(data.count()), storage.most(graph.type(node.output()).count())) > std::int64_t{1}
-                                                                                                  << 32)
-    return kTensorCores.declined("a tensor of it has more than 2^32 elements", "lower the batch");
+  // The kernels count pixels in an int, and the 16-byte chunks of their input too.
+  for (const Type* type : {&data, &graph.type(node.output())}) {
+    const std::int64_t elements = storage.most(type->count());
+    const Dim& channels = node.as<Conv>() != nullptr ? type->shape[1] : type->shape.back();
+    if (elements >
+        (channels.lower_bound(storage.symbols) < 4 ? std::int64_t{1} << 30 : std::int64_t{1} << 32))
+      return kTensorCores.declined(
+          fmt::format("a tensor of it has {} elements, too many for 32-bit addresses", elements),
+          "lower the batch");
+  }
   if (node.as<Conv>() == nullptr) return std::nullopt;
   if (graph.constant(node.inputs[1]) == nullptr || graph.constant(node.inputs[2]) == nullptr)
     return kTensorCores.declined("its weights or its bias are not constants", "export them as initializers");
