@@ -33,5 +33,8 @@ endif()
 add_executable(example-build-and-run examples/build_and_run.cpp)
 target_link_libraries(example-build-and-run PRIVATE pumice_compiler)
 
+add_library(example-plugin MODULE examples/plugin.cpp)
+target_link_libraries(example-plugin PRIVATE pumice_runtime)
+
 # All that a user needs: everything but the tests.
-add_custom_target(programs DEPENDS pumice pumice-trtexec example-build-and-run)
+add_custom_target(programs DEPENDS pumice pumice-trtexec example-build-and-run example-plugin)

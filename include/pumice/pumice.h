@@ -8,5 +8,6 @@
 #include "pumice/error.h"
 #include "pumice/layer.h"
 #include "pumice/options.h"
+#include "pumice/plugin.h"
 #include "pumice/tensor.h"
 #include "pumice/version.h"

@@ -246,6 +246,11 @@ class TypeInference {
     return {{DataType::Int64, {op.count, 3}}};
   }
 
+  Types operator()(const Custom& op) {
+    require(!op.results.empty(), "it has no outputs");
+    return op.results;
+  }
+
   Types operator()(const If& op) {
     take(1, kAny);
     require(in_[0].element == DataType::Bool && fits(in_[0].count(), 1),

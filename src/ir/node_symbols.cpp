@@ -11,6 +11,8 @@ template <class Field>
 void list_field_symbols(const Field& field, std::vector<int>& indices) {
   if constexpr (std::is_same_v<Field, Dim>) {
     field.list_symbols(indices);
+  } else if constexpr (std::is_same_v<Field, Custom>) {
+    // Its sizes are all in its outputs' types.
   } else if constexpr (std::is_same_v<Field, Subgraph>) {
     const Graph& inner = *field.graph;
     for (int i = 0; i < inner.node_count(); ++i)

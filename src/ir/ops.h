@@ -8,6 +8,7 @@
 
 #include "ir/expr.h"
 #include "ir/type.h"
+#include "pumice/plugin.h"
 
 namespace pumice {
 
@@ -341,9 +342,30 @@ struct Loop {
   }
 };
 
+void fields_of(OperatorAttribute& attribute, auto&& visit) {
+  visit("integers", attribute.integers);
+  visit("reals", attribute.reals);
+  visit("texts", attribute.texts);
+}
+
+/// An operator that a plugin defines: see ir/custom_operators.h.
+struct Custom {
+  static constexpr std::string_view kName = "Custom";
+  std::string name;  ///< "domain:name".
+  OperatorAttributes attributes;
+  std::vector<Type> results;
+
+  bool operator==(const Custom&) const = default;
+  void fields(auto&& visit) {
+    visit("name", name);
+    visit("attributes", attributes);
+    visit("results", results);
+  }
+};
+
 using Op = std::variant<Conv, ConvTranspose, MatMul, Pointwise, Reduce, Pool, Reshape, Transpose, Slice,
                         Concat, Pad, Gather, Loops, Softmax, LayerNorm, Attention, Scatter, TopK, Cumulative,
-                        NonZero, NonMaxSuppression, If, Loop>;
+                        NonZero, NonMaxSuppression, If, Loop, Custom>;
 
 std::string_view name_of(const Op& op);
 

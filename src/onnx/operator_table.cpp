@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "ir/custom_operators.h"
 #include "onnx/limits.h"
 
 namespace pumice::onnx {
@@ -60,6 +61,7 @@ class OperatorSurvey {
 
   void note_if_lacking(const ModelNode& node, const Opsets& opsets) {
     const Operator* found = find_operator(node);
+    if (found == &custom_operator()) return;
     const auto opset = opsets.find(node.domain);
     std::string name = printable(operator_name(node));
     if (found && opset == opsets.end()) {
@@ -120,6 +122,7 @@ std::string operator_name(const ModelNode& node) {
 }
 
 const Operator* find_operator(const ModelNode& node) {
+  if (!node.domain.empty() && find_custom_operator(operator_name(node))) return &custom_operator();
   const auto found = all_operators().find(operator_name(node));
   return found == all_operators().end() ? nullptr : &found->second;
 }
@@ -144,7 +147,7 @@ void check_operators(const Model& model) {
   }
   unsupported("unsupported-operator", cause,
               "export the model in opset 7 or later with the operators of docs/operators.md, or define each "
-              "missing one as a function in the model");
+              "missing one as a function in the model or in a --plugin");
 }
 
 std::string operator_table_text() {

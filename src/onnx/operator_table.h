@@ -59,6 +59,9 @@ Operators shape_operators();
 Operators signal_operators();
 Operators slicing_operators();
 
+/// What stands for every operator that a plugin has registered.
+const Operator& custom_operator();
+
 /// By name.
 const std::map<std::string_view, Operator>& all_operators();
 /// As Operator::name spells it.

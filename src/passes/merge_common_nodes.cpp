@@ -14,6 +14,8 @@ template <class Field>
 void mix_into(std::uint64_t& hash, const Field& field) {
   if constexpr (std::is_integral_v<Field> || std::is_enum_v<Field>) {
     hash = std::rotl((hash ^ static_cast<std::uint64_t>(field)) * 0x9e3779b97f4a7c15, 29);
+  } else if constexpr (std::is_same_v<Field, Custom>) {
+    // Their inputs tell such nodes apart well enough.
   } else if constexpr (std::is_floating_point_v<Field>) {
     mix_into(hash, std::bit_cast<std::uint64_t>(double{field}));
   } else if constexpr (std::is_same_v<Field, Dim>) {

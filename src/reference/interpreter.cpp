@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "ir/custom_operators.h"
 #include "ir/storage.h"
 #include "reference/primitives.h"
 
@@ -70,6 +71,16 @@ TensorList decoded_inputs(const Call& call, int first) {
 TensorList compute(const Call& call, const If& op) {
   const Subgraph& branch = to_ints(call.stored[0])[0] != 0 ? op.then_branch : op.else_branch;
   return run_subgraph(*branch.graph, decoded_inputs(call, 1), call.symbols);
+}
+
+TensorList compute(const Call& call, const Custom& op) {
+  const auto custom = require_custom_operator(op.name, call.node.origin.name());
+  const TensorList inputs = decoded_inputs(call, 0);
+  TensorList outputs;
+  for (const Type& result : op.results)
+    outputs.emplace_back(result.element, evaluate(result.shape, call.symbols));
+  call_plugin(op.name, [&] { custom->run(inputs, outputs, op.attributes); });
+  return outputs;
 }
 
 Tensor stacked(const Call& call, const TensorList& parts, const Type& type) {

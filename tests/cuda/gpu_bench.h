@@ -14,8 +14,9 @@ struct TestGpu {
   cuda::CompileKernels compile;
 
   static TestGpu emulated();
-  /// With the kernels of `target`, or its own if that is empty. Nothing if there is no GPU that runs them.
-  static std::optional<TestGpu> real(const std::string& target);
+  /// With the kernels of the target `name`, or its own if that is empty. Nothing if there is no GPU that runs
+  /// them.
+  static std::optional<TestGpu> real(const std::string& name);
 
   /// The outputs for each set of inputs. The jobs must have been chosen. Buffers lie between guard bytes if
   /// the options ask for it.

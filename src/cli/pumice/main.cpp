@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "engine/engine_file.h"
+#include "pumice/plugin.h"
 #include "pumice/version.h"
 #include "report/explanation.h"
 
@@ -34,6 +35,16 @@ class FlagGroup {
                  ? ""
                  : fmt::format("{} is not a number from {} to {}", in_quotes(text), min, max);
     });
+  }
+  /// Each library is loaded as the flag is read, before any model is.
+  void plugins() {
+    const auto load = [](const std::vector<std::string>& paths) {
+      std::for_each(paths.begin(), paths.end(), load_plugin);
+    };
+    command_.add_option_function<std::vector<std::string>>("--plugin", load, "A library of custom operators")
+        ->type_name("FILE")
+        ->allow_extra_args(false)
+        ->group(heading_);
   }
   void flag(const char* flag, bool& is_set, const char* help) {
     command_.add_flag(flag, is_set, help)->group(heading_);
@@ -68,6 +79,7 @@ void add_build_flags(CLI::App& command, BuildFlags& flags) {
   build.number("--candidates", "N", flags.candidates, 1, 100000, "GPU kernels to time for each layer");
   build.value("--cache-dir", "DIR", flags.cache_dir,
               "For compiled kernels and timings (default: ~/.cache/pumice)");
+  build.plugins();
   build.flag("--check-bounds", flags.check_bounds,
              "Put guard bytes around every buffer, and fail if one is written");
 }
@@ -153,6 +165,7 @@ void add_calibrate(CLI::App& app, CalibrateCommand& calibrate) {
                "Fix an input that decides a shape, an axis or a count");
   own.number("--threads", "N", flags.threads, 0, 4096, "CPU threads (default: one for each core)");
   own.value("--cache-dir", "DIR", flags.cache_dir, "For compiled kernels (default: ~/.cache/pumice)");
+  own.plugins();
   add_image_flags(command, flags.image);
 }
 

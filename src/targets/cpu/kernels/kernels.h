@@ -22,6 +22,7 @@ void add_kernel(KernelBuilder& k, const Cumulative& op);
 void add_kernel(KernelBuilder& k, const TopK& op);
 void add_kernel(KernelBuilder& k, const NonZero& op);
 void add_kernel(KernelBuilder& k, const NonMaxSuppression& op);
+void add_kernel(KernelBuilder& k, const Custom& op);
 
 /// What joins two values under the reducer.
 ScalarOp combining_op(Reducer reducer);

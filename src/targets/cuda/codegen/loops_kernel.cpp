@@ -74,7 +74,7 @@ class LoopsWriter {
   /// Gives how many vectors there are.
   Dim find_coordinates() {
     const Shape counts = schedule_.vector_counts(problem_.loops.shape);
-    const Dim vectors = product(counts);
+    Dim vectors = product(counts);
     const bool is_wide = writer_.storage().most(vectors) > INT32_MAX - schedule_.threads;
     const int per_block = schedule_.threads / schedule_.parts;
     const bool neighbours = schedule_.parts_are_neighbours;

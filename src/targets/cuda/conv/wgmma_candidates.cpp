@@ -197,7 +197,7 @@ std::optional<std::string> wgmma_obstacle(const ConvProblem& problem, const Stor
   return std::nullopt;
 }
 
-std::vector<Candidate> wgmma_candidates(const std::shared_ptr<const ConvProblem>& given, bool sparse,
+std::vector<Candidate> wgmma_candidates(const std::shared_ptr<const ConvProblem>& problem, bool sparse,
                                         const Storage& storage, const Target& target) {
   static constexpr WgmmaTiling kPlain[] = {
       {Team::PingPong, 2, 192},    {Team::PingPong, 2, 128},    {Team::PingPong, 2, 64},
@@ -208,12 +208,12 @@ std::vector<Candidate> wgmma_candidates(const std::shared_ptr<const ConvProblem>
                                              {Team::PingPong, 2, 160},    {Team::PingPong, 2, 192},
                                              {Team::Cooperative, 1, 224}, {Team::Cooperative, 2, 160},
                                              {Team::Cooperative, 2, 192}};
-  const auto problem = with_rows_as_pixels(given);
-  WgmmaSearch search(problem, sparse, storage, target);
+  const auto wide = with_rows_as_pixels(problem);
+  WgmmaSearch search(wide, sparse, storage, target);
   for (const WgmmaTiling& tiling : kPlain) search.try_persistent(tiling);
-  if (can_stack_taps(*problem)) {
+  if (can_stack_taps(*wide)) {
     for (WgmmaTiling tiling : kStacked) {
-      tiling.stacked_taps = static_cast<int>(problem->y.taps);
+      tiling.stacked_taps = static_cast<int>(wide->y.taps);
       for (const int row_bytes : {128, 64}) tiling.row_bytes = row_bytes, search.try_persistent(tiling);
     }
   }

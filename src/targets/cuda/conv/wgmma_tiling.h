@@ -118,10 +118,10 @@ int wgmma_row_bytes(const ConvProblem& problem, const WgmmaTiling& tiling);
 /// The member `wgmma` for a product of `pixels` columns.
 void write_wgmma_instruction(KernelWriter& writer, int pixels, int element_bytes, bool sparse);
 /// All that Pipeline and its output need.
-void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const ConvProblem>& problem,
+void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const ConvProblem>& shared,
                            const WgmmaTiling& tiling);
 
-KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& problem, const WgmmaTiling& tiling,
+KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& shared, const WgmmaTiling& tiling,
                        const Target& target, Storage& storage);
 
 }  // namespace pumice::cuda

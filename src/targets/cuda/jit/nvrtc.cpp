@@ -156,6 +156,9 @@ CompiledKernel compile_kernel(const std::string& source, int target, int sm) {
   CompiledKernel kernel{fetch_result(nvrtc.cubin, program), fetch_result(nvrtc.ptx, program),
                         std::string(log.text().substr(0, log.text().find('\0')))};
   nvrtc.destroy(&program);
+  if (status != 0 && kernel.log.find(kPluginSourceName) != std::string::npos)
+    bad_input("custom-operator", "NVRTC refused a plugin's CUDA source:\n" + kernel.log,
+              "correct the plugin; see docs/plugins.md");
   if (status != 0)
     internal_error(fmt::format("NVRTC {}.{} refused a kernel for sm_{}:\n{}\n{}", nvrtc.major, nvrtc.minor,
                                sm, kernel.log, source));

@@ -7,6 +7,9 @@
 
 namespace pumice::cuda {
 
+/// As a `#line` file name, it makes the errors that follow a plugin's rather than Pumice's.
+constexpr const char* kPluginSourceName = "cuda_source";
+
 struct CompiledKernel {
   Bytes cubin;
   Bytes ptx;  ///< With its closing zero.

@@ -33,7 +33,7 @@ Layouts::Layouts(const Graph& graph, std::span<const View> outputs, Storage& sto
       destinations_[slot_of(value)] = outputs[i];
   }
   const std::vector<NodeId> order = graph.order();
-  for (auto node = order.rbegin(); node != order.rend(); ++node) find_wishes(graph.node(*node));
+  std::for_each(order.rbegin(), order.rend(), [&](NodeId node) { find_wishes(graph.node(node)); });
 }
 
 // Tensor cores need their channels last. Kernels that take any layout pass the wish on to their inputs, so

@@ -125,7 +125,7 @@ class LoopLowering {
 
   View trip_number() {
     const ValueId number = body_.inputs()[0];
-    const View view = new_dense_view(outer_, node_, body_.type(number));
+    View view = new_dense_view(outer_, node_, body_.type(number));
     if (body_.users(number).empty() && !body_.is_output(number)) return view;
     ExprBuilder e;
     const Loops write{.shape = view.type.shape,

@@ -195,6 +195,8 @@ void Lowering::lower_node(const Node& node) {
     lower_selection(*this, node);
   } else if (is_one_of<If, Loop>(node)) {
     lower_control_flow(*this, node);
+  } else if (is_one_of<Custom>(node)) {
+    lower_custom(*this, node);
   } else if (!is_conversion(graph_, node) || !convert_for_concat_too(node)) {
     lower_as_loops(node);
   }

@@ -92,5 +92,6 @@ void lower_batched_matmul(Lowering& lowering, const Node& node);
 /// Scatter, TopK, Cumulative, NonZero and NonMaxSuppression.
 void lower_selection(Lowering& lowering, const Node& node);
 void lower_control_flow(Lowering& lowering, const Node& node);
+void lower_custom(Lowering& lowering, const Node& node);
 
 }  // namespace pumice::cuda

@@ -92,13 +92,13 @@ bool is_narrow_input(const ConvProblem& problem, std::int64_t channels) {
          (channels <= 3 || (channels == 4 && strides));
 }
 
-std::int64_t fold_filter(ConvProblem& problem, std::int64_t channels, int size) {
+std::int64_t fold_filter(ConvProblem& problem, std::int64_t channels, int element_size) {
   const FoldedAxis y(problem.y, problem.out_height, true), x(problem.x, problem.out_width, true);
   const std::int64_t outputs = problem.out_channels(),
-                     wide_channels = round_up(y.block * x.block * channels, kVectorBytes / size);
+                     wide_channels = round_up(y.block * x.block * channels, kVectorBytes / element_size);
   problem.y = y.folded, problem.x = x.folded;
-  problem.filter = std::make_shared<Filter>(size, outputs, 1, [=, filter = problem.filter] {
-    return folded_rows(filter->rows(), size, outputs, channels, wide_channels, y, x);
+  problem.filter = std::make_shared<Filter>(element_size, outputs, 1, [=, filter = problem.filter] {
+    return folded_rows(filter->rows(), element_size, outputs, channels, wide_channels, y, x);
   });
   return wide_channels;
 }

@@ -13,7 +13,7 @@ Images images_for(Lowering& lowering, const Node& node, int channel_axis, const 
 bool is_narrow_input(const ConvProblem& problem, std::int64_t channels);
 
 /// Changes the filter and its axes to those for a folded input (see below), and gives that input's channels.
-std::int64_t fold_filter(ConvProblem& problem, std::int64_t channels, int element_bytes);
+std::int64_t fold_filter(ConvProblem& problem, std::int64_t channels, int element_size);
 
 /// Sets the problem's input to a copy of `source` in which the padding is written out. With `folds`, each
 /// block of pixels that one stride covers becomes one pixel, so that a 7x7/2 filter on 3 channels is a 4x4/1

@@ -54,7 +54,7 @@ Schedule make_schedule(Graph graph, const Target& target, const BuildOptions& op
 
   Schedule schedule{.storage = {.symbols = graph.symbols}, .decisions = graph.decisions};
   auto bind = [&](const std::string& name, ValueId value, std::vector<Binding>& bindings) {
-    const View view =
+    View view =
         schedule.storage.allocate(name, graph.type(value), Layout::row_major(graph.type(value).rank()));
     bindings.push_back({view.place.index, view.type});
     return view;
