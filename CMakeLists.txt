@@ -50,7 +50,7 @@ add_library(pumice_compiler SHARED)
 pumice_sources(pumice_compiler src/api src/passes src/reference src/plan src/compress)
 target_link_libraries(pumice_compiler PUBLIC pumice_runtime)
 
-foreach(part engine io onnx cpu cuda cli)
+foreach(part engine io onnx cpu cuda nvdla dla compress cli python install)
   include(cmake/${part}.cmake OPTIONAL)
 endforeach()
 if(PUMICE_TESTS)

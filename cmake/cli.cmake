@@ -12,7 +12,8 @@ file(CONFIGURE OUTPUT generated/report/page.h @ONLY CONTENT
      "#include <string_view>\nconstexpr std::string_view kExplainPage = R\"page(@page@)page\";\n")
 target_include_directories(pumice_tools PRIVATE ${PROJECT_BINARY_DIR}/generated/report)
 
-add_executable(pumice src/cli/pumice/main.cpp)
+add_executable(pumice)
+pumice_sources(pumice src/cli/pumice)
 target_link_libraries(pumice PRIVATE pumice_tools CLI11::CLI11)
 
 add_executable(pumice-trtexec)
@@ -20,11 +21,11 @@ pumice_sources(pumice-trtexec src/cli/trtexec)
 target_link_libraries(pumice-trtexec PRIVATE pumice_tools)
 
 # Nothing in these is hot, and they compile in half the time.
-foreach(target pumice_tools pumice-trtexec)
+foreach(target pumice_tools pumice pumice-trtexec)
   target_compile_options(${target} PRIVATE -Og)
 endforeach()
 # Optimising these takes longer than the rest of the programs together, and gains nothing.
-set_source_files_properties(src/cli/pumice/main.cpp src/report/json.cpp
+set_source_files_properties(src/cli/pumice/grammar.cpp src/report/json.cpp
                             PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
 if(TARGET pumice_cpu)
   add_dependencies(pumice pumice_cpu)

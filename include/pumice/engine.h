@@ -29,6 +29,13 @@ struct RunOptions {
 
 using NamedTensors = std::map<std::string, Tensor>;
 
+/// A dense, row-major array that the caller owns: in a GPU engine's GPU memory, or else in host memory.
+struct Buffer {
+  void* data = nullptr;
+  DataType type = DataType::Float32;
+  std::vector<std::int64_t> shape;
+};
+
 class EngineState;
 
 /// One caller's activations and, on a GPU, stream. One thread uses it at a time. It keeps its engine alive.
@@ -41,6 +48,13 @@ class Context {
   /// Inputs and outputs are in the engine's order. The outputs are the caller's to keep.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
   NamedTensors run_named(const NamedTensors& inputs);
+
+  /// Runs on the caller's buffers. On a GPU it only adds the work to `stream`, a cudaStream_t or CUstream,
+  /// and the buffers must stay until that is done; elsewhere it returns when the outputs are written.
+  void enqueue(const std::vector<Buffer>& inputs, const std::vector<Buffer>& outputs, void* stream = nullptr);
+
+  /// What each layer wrote in the last run, by LayerTensor::name. It needs BuildOptions::keep_activations.
+  NamedTensors activations();
 
   /// Milliseconds for each of `count` repeats of the last run, with the data already on the device.
   std::vector<double> time_runs(int count);
@@ -66,6 +80,9 @@ class Engine {
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// The shapes of the buffers that Context::enqueue() writes, for inputs of these shapes.
+  std::vector<std::vector<std::int64_t>> output_shapes(
+      const std::vector<std::vector<std::int64_t>>& input_shapes) const;
   Device device() const;
   /// "sm_87", "cpu".
   const std::string& target() const;

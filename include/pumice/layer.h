@@ -32,6 +32,12 @@ struct LayerTensor {
   std::vector<std::int64_t> shape;  ///< At the optimum shapes, with its axes in the model's order.
 };
 
+/// How a convolution or a pool slides over its input. Each list has an entry for each spatial axis.
+struct LayerWindow {
+  std::vector<std::int64_t> size, strides, dilations, pads_before, pads_after;
+  std::int64_t groups = 1;
+};
+
 /// One step of an engine: a kernel on a GPU, a primitive or a loop on a CPU.
 struct Layer {
   std::string name;
@@ -50,6 +56,8 @@ struct Layer {
   std::vector<LayerTensor> inputs, outputs;  ///< Constants are left out.
   /// Of one group of a convolution, or of a matrix product with constant weights. Otherwise 0.
   std::int64_t input_channels = 0, output_channels = 0;
+  std::optional<LayerWindow> window;
+  int dla_subgraph = -1;  ///< Counted from 0, for a layer on a DLA.
 };
 
 }  // namespace pumice

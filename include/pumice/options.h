@@ -12,7 +12,7 @@
 namespace pumice {
 
 // Engines store these enumerations by number: add to their ends.
-enum class Device : std::uint8_t { Auto, Cpu, Cuda };
+enum class Device : std::uint8_t { Auto, Cpu, Cuda, Dla };
 enum class Precision : std::uint8_t { Fp32, Tf32, Fp16, Int8 };
 enum class Sparsity : std::uint8_t { Auto, Off, Always, Force };
 
@@ -38,9 +38,27 @@ struct LayerPrecision {
   Precision precision = Precision::Fp32;
 };
 
+struct LayerDevice {
+  /// A node's name, in which `*` stands for any text.
+  std::string pattern;
+  Device device = Device::Dla;
+};
+
+struct DlaOptions {
+  int core = 0;
+  /// Layers that the DLA cannot take run on the GPU. Otherwise they fail the build.
+  bool gpu_fallback = true;
+  /// The release whose rules place the layers of a Jetson: "4.4.1", "6". Empty is the target's default.
+  std::string jetpack;
+  /// The memory pools of each subgraph. 0 is the platform's default.
+  std::int64_t sram_bytes = 0, local_dram_bytes = 0, global_dram_bytes = 0;
+  /// Exceptions to the placement. Where several match a layer, the last holds.
+  std::vector<LayerDevice> layer_devices;
+};
+
 struct BuildOptions {
   Device device = Device::Auto;
-  /// "sm_87", say. It implies the device. Empty means this machine.
+  /// "sm_87" or "orin", say. It implies the device. Empty means this machine.
   std::string target;
   Precision precision = Precision::Fp32;
   Sparsity sparsity = Sparsity::Auto;
@@ -71,6 +89,11 @@ struct BuildOptions {
 
   Progress progress;
   Notice notice;
+
+  DlaOptions dla;
+  /// Reuse no activation's memory, so that each layer's output can be read after a run. The kernels are the
+  /// same.
+  bool keep_activations = false;
 };
 
 }  // namespace pumice

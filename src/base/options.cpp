@@ -7,6 +7,7 @@ std::string_view name_of(Device device) {
     case Device::Auto: return "auto";
     case Device::Cpu: return "cpu";
     case Device::Cuda: return "cuda";
+    case Device::Dla: return "dla";
   }
   return "unknown";
 }

@@ -27,6 +27,9 @@ struct BuildFlags {
   std::string cache_dir, calib;
   std::vector<std::string> layer_precisions, data;
   ImageFlags image;
+  std::string dla_core, jetpack;
+  bool no_gpu_fallback = false;
+  std::vector<std::string> layer_devices;
 };
 
 /// Changes `options` by the flags that were given. Shapes and values are checked against `inputs`.

@@ -53,6 +53,8 @@ struct Segment {
   /// The activations' memory at the largest shapes, and the most of them that are live at once.
   std::int64_t arena_bytes = 0, live_bytes = 0;
   Roofline roofline;
+  /// Its inputs, by slot: see Plan::segments.
+  std::vector<int> reads;
 
   void fields(auto&& visit) {
     visit("device", device);
@@ -63,6 +65,7 @@ struct Segment {
     visit("arena_bytes", arena_bytes);
     visit("live_bytes", live_bytes);
     visit("roofline", roofline);
+    visit("reads", reads);
   }
 };
 
@@ -81,10 +84,16 @@ struct ShapeCondition {
 struct Plan {
   std::vector<Symbol> symbols;
   std::vector<Port> inputs, outputs;
-  /// Each takes the outputs of the one before.
+  /// They run in order. The plan's inputs fill the first slots, and each segment's outputs the next. Where
+  /// `results` is empty, each segment instead takes the outputs of the one before.
   std::vector<Segment> segments;
   /// Inputs whose shapes break one are refused.
   std::vector<ShapeCondition> conditions;
+  /// The slot of each output.
+  std::vector<int> results;
+  /// What a plan of several segments was built for. Auto leaves it to the first segment.
+  Device device = Device::Auto;
+  std::string target;
 
   void fields(auto&& visit) {
     visit("symbols", symbols);
@@ -92,6 +101,9 @@ struct Plan {
     visit("outputs", outputs);
     visit("segments", segments);
     visit("conditions", conditions);
+    visit("results", results);
+    visit("device", device);
+    visit("target", target);
   }
 };
 

@@ -20,6 +20,15 @@ void fields_of(LayerTensor& tensor, auto&& visit) {
   visit("shape", tensor.shape);
 }
 
+void fields_of(LayerWindow& window, auto&& visit) {
+  visit("size", window.size);
+  visit("strides", window.strides);
+  visit("dilations", window.dilations);
+  visit("pads_before", window.pads_before);
+  visit("pads_after", window.pads_after);
+  visit("groups", window.groups);
+}
+
 void fields_of(Layer& layer, auto&& visit) {
   visit("name", layer.name);
   visit("nodes", layer.nodes);
@@ -38,11 +47,28 @@ void fields_of(Layer& layer, auto&& visit) {
   visit("outputs", layer.outputs);
   visit("input_channels", layer.input_channels);
   visit("output_channels", layer.output_channels);
+  visit("window", layer.window);
+  visit("dla_subgraph", layer.dla_subgraph);
 }
 
 void fields_of(LayerPrecision& exception, auto&& visit) {
   visit("pattern", exception.pattern);
   visit("precision", exception.precision);
+}
+
+void fields_of(LayerDevice& exception, auto&& visit) {
+  visit("pattern", exception.pattern);
+  visit("device", exception.device);
+}
+
+void fields_of(DlaOptions& options, auto&& visit) {
+  visit("core", options.core);
+  visit("gpu_fallback", options.gpu_fallback);
+  visit("jetpack", options.jetpack);
+  visit("sram_bytes", options.sram_bytes);
+  visit("local_dram_bytes", options.local_dram_bytes);
+  visit("global_dram_bytes", options.global_dram_bytes);
+  visit("layer_devices", options.layer_devices);
 }
 
 /// Every option that a rebuild must repeat, and none that concerns only the machine that builds.
@@ -60,6 +86,8 @@ void fields_of(BuildOptions& options, auto&& visit) {
   visit("calib", options.calib);
   visit("ranges", options.ranges);
   visit("layer_precisions", options.layer_precisions);
+  visit("dla", options.dla);
+  visit("keep_activations", options.keep_activations);
 }
 
 }  // namespace pumice

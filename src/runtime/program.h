@@ -60,4 +60,8 @@ DeviceStatus compiler_status();
 std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& options);
 }  // namespace cuda
 
+namespace dla {
+std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& options);
+}  // namespace dla
+
 }  // namespace pumice

@@ -1,0 +1,14 @@
+// Each of these declares a command of `pumice`, with its flags.
+#pragma once
+
+#include "cli/pumice/grammar.h"
+
+namespace pumice::cli {
+
+void add_build(CLI::App& app);
+void add_run(CLI::App& app);
+void add_bench(CLI::App& app);
+void add_explain(CLI::App& app);
+void add_calibrate(CLI::App& app);
+
+}  // namespace pumice::cli
