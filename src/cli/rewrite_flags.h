@@ -1,0 +1,23 @@
+// What the commands that rewrite an ONNX file share. add_rewrite_flags() of cli/pumice/rewrite_grammar.h
+// declares the flags.
+#pragma once
+
+#include "cli/flags.h"
+#include "pumice/rewrite.h"
+
+namespace pumice::cli {
+
+struct RewriteFlags {
+  BuildFlags build;
+  std::string output, json, labels;
+  std::vector<std::string> test_data;
+  bool verbose = false;
+};
+
+/// Opens the samples and the labels, and sets up progress and notices.
+RewriteOptions rewrite_options(const RewriteFlags& flags);
+
+/// The summary, what was declined, and the before-and-after table; and --json.
+void print_rewrite_report(const RewriteFlags& flags, const RewriteReport& report);
+
+}  // namespace pumice::cli
