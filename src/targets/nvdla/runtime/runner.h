@@ -1,0 +1,64 @@
+// Runs a compiled subgraph on the simulator, from tensors to tensors.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ir/type.h"
+
+namespace pumice::nvdla {
+
+/// What one of a loadable's inputs or outputs holds. Its sizes, strides and precision are the loadable's own.
+struct Surface {
+  /// Which of the subgraph's inputs or outputs it is. An input may fill several surfaces.
+  int tensor = 0;
+  /// Of that tensor. Axis 0 is the batch, and a surface holds one sample, in row-major order.
+  Type type;
+  /// For INT8: real = (code - zero_point) * scale.
+  float scale = 1;
+  std::int32_t zero_point = 0;
+  /// For an output: an input of the subgraph that has the same batch.
+  int batch_like = 0;
+
+  void fields(auto&& visit) {
+    visit("tensor", tensor);
+    visit("type", type);
+    visit("scale", scale);
+    visit("zero_point", zero_point);
+    visit("batch_like", batch_like);
+  }
+};
+
+/// What an engine stores of a subgraph.
+struct Executable {
+  /// Hardware::name.
+  std::string hardware;
+  /// The whole .nvdla file.
+  Bytes loadable;
+  /// By bind id.
+  std::vector<Surface> inputs, outputs;
+
+  void fields(auto&& visit) {
+    visit("hardware", hardware);
+    visit("loadable", loadable);
+    visit("inputs", inputs);
+    visit("outputs", outputs);
+  }
+};
+
+class Runner {
+ public:
+  /// Throws "engine-damaged" if the surfaces do not fit the loadable.
+  explicit Runner(const Executable& executable);
+
+  /// The tensors are stored as their types say, in the order that compile() was given. The loadable runs once
+  /// for each sample. Several threads may call it at once. `threads` of 0 means every core.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, int threads = 0) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace pumice::nvdla
