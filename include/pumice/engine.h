@@ -51,9 +51,14 @@ class Context {
 
   /// Runs on the caller's buffers. On a GPU it only adds the work to `stream`, a cudaStream_t or CUstream,
   /// and the buffers must stay until that is done; elsewhere it returns when the outputs are written.
+  /// Successive calls run in order even on different streams, and `stream` may be under capture.
   void enqueue(const std::vector<Buffer>& inputs, const std::vector<Buffer>& outputs, void* stream = nullptr);
+  /// Waits for all that was enqueued. A check that failed on the GPU, such as of an index, is thrown here, or
+  /// else by the first call after that run has ended.
+  void wait();
 
-  /// What each layer wrote in the last run, by LayerTensor::name. It needs BuildOptions::keep_activations.
+  /// What each layer wrote in the last run, by LayerTensor::name. Quantized and 16-bit values come as the
+  /// Float32 numbers that they stand for. It needs BuildOptions::keep_activations.
   NamedTensors activations();
 
   /// Milliseconds for each of `count` repeats of the last run, with the data already on the device.

@@ -6,6 +6,7 @@
 #include "pumice/devices.h"
 #include "pumice/engine.h"
 #include "pumice/error.h"
+#include "pumice/gpu_memory.h"
 #include "pumice/layer.h"
 #include "pumice/options.h"
 #include "pumice/plugin.h"

@@ -46,7 +46,8 @@ EngineState::EngineState(EngineFile contents, const RunOptions& options)
 }
 
 std::unique_ptr<Program> EngineState::load_segment(const Segment& segment) const {
-  const ProgramOptions options{.threads = options_.threads, .gpu = options_.gpu};
+  const ProgramOptions options{
+      .threads = options_.threads, .gpu = options_.gpu, .keep_activations = file.options.keep_activations};
   try {
     return segment.device == Device::Cuda ? cuda::load(segment, options) : cpu::load(segment, options);
   } catch (const Error& error) {

@@ -74,13 +74,32 @@ class SymbolBinder {
   std::vector<const Port*> set_by_;
 };
 
-void check_shape_conditions(const Plan& plan, std::span<const Tensor> inputs, const Ints& symbol_values) {
+void check_input_count(const Plan& plan, std::size_t count) {
+  if (count == plan.inputs.size()) return;
+  bad_input("input-count",
+            fmt::format("the number of inputs is {}, but the engine takes {}", count, plan.inputs.size()),
+            "give these, in this order: " + quoted_input_list(plan_input_names(plan)));
+}
+
+void check_not_null(const Buffer& buffer, std::string_view role, const std::string& name) {
+  if (buffer.data != nullptr || bytes_of(buffer) == 0) return;
+  bad_input("buffer-null", fmt::format("the buffer of the {} {} is null", role, in_quotes(name)),
+            fmt::format("give it {} bytes", bytes_of(buffer)));
+}
+
+bool buffers_overlap(const Buffer& a, const Buffer& b) {
+  const auto start_a = reinterpret_cast<std::uintptr_t>(a.data),
+             start_b = reinterpret_cast<std::uintptr_t>(b.data);
+  return std::max(start_a, start_b) < std::min(start_a + bytes_of(a), start_b + bytes_of(b));
+}
+
+void check_shape_conditions(const Plan& plan, std::span<const Ints> inputs, const Ints& symbol_values) {
   for (const ShapeCondition& condition : plan.conditions) {
     const std::int64_t a = condition.a.evaluate(symbol_values), b = condition.b.evaluate(symbol_values);
     if (a == b) continue;
     std::vector<std::string> shapes;
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      shapes.push_back(in_quotes(plan.inputs[i].name) + " is " + shape_text(inputs[i].shape()));
+      shapes.push_back(in_quotes(plan.inputs[i].name) + " is " + shape_text(inputs[i]));
     bad_input("input-shape",
               fmt::format("where {}, the node {} gets the sizes {} and {}, which must be equal",
                           join(shapes, " and "), in_quotes(condition.node), a, b),
@@ -110,21 +129,75 @@ void unknown_input(const std::string& name, std::span<const std::string> known) 
             "use one of its inputs: " + quoted_input_list(known));
 }
 
-Ints bind_inputs(const Plan& plan, std::span<const Tensor> inputs) {
-  if (inputs.size() != plan.inputs.size()) {
-    bad_input(
-        "input-count",
-        fmt::format("the number of inputs is {}, but the engine takes {}", inputs.size(), plan.inputs.size()),
-        "give these, in this order: " + quoted_input_list(plan_input_names(plan)));
-  }
+Ints bind_shapes(const Plan& plan, std::span<const Ints> shapes) {
+  check_input_count(plan, shapes.size());
   SymbolBinder binder(plan);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    check_input_type(plan.inputs[i].name, plan.inputs[i].type.element, inputs[i].type());
-    binder.bind(plan.inputs[i], inputs[i].shape());
-  }
-  for (std::size_t i = 0; i < inputs.size(); ++i) binder.check(plan.inputs[i], inputs[i].shape());
-  check_shape_conditions(plan, inputs, binder.values());
+  for (std::size_t i = 0; i < shapes.size(); ++i) binder.bind(plan.inputs[i], shapes[i]);
+  for (std::size_t i = 0; i < shapes.size(); ++i) binder.check(plan.inputs[i], shapes[i]);
+  check_shape_conditions(plan, shapes, binder.values());
   return binder.values();
+}
+
+Ints bind_inputs(const Plan& plan, std::span<const Tensor> inputs) {
+  std::vector<Buffer> buffers;
+  for (const Tensor& input : inputs) buffers.push_back({input.bytes().data(), input.type(), input.shape()});
+  return bind_inputs(plan, buffers);
+}
+
+Ints bind_inputs(const Plan& plan, std::span<const Buffer> inputs) {
+  check_input_count(plan, inputs.size());
+  std::vector<Ints> shapes;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    check_input_type(plan.inputs[i].name, plan.inputs[i].type.element, inputs[i].type);
+    shapes.push_back(inputs[i].shape);
+  }
+  return bind_shapes(plan, shapes);
+}
+
+std::vector<Ints> output_shapes(const Plan& plan, const Ints& symbol_values) {
+  std::vector<Ints> shapes;
+  for (const Port& output : plan.outputs) {
+    std::vector<int> used;
+    for (const Dim& size : output.type.shape) size.list_symbols(used);
+    if (std::any_of(used.begin(), used.end(), [&](int symbol) { return plan.symbols.at(symbol).from_data; }))
+      unsupported(
+          "shape-from-data",
+          fmt::format("the shape of the output {} ({}) depends on the data, so no buffer can be given "
+                      "for it beforehand",
+                      in_quotes(output.name), printable(shape_text(output.type.shape, plan.symbols))),
+          "use run(), which makes its outputs, or export the model with outputs of a fixed size");
+    shapes.push_back(evaluate(output.type.shape, symbol_values));
+  }
+  return shapes;
+}
+
+std::size_t bytes_of(const Buffer& buffer) { return element_count(buffer.shape) * size_of(buffer.type); }
+
+void check_buffers(const Plan& plan, std::span<const Buffer> inputs, std::span<const Buffer> outputs,
+                   const Ints& symbol_values) {
+  const std::vector<Ints> shapes = output_shapes(plan, symbol_values);
+  if (outputs.size() != shapes.size())
+    bad_input(
+        "output-count",
+        fmt::format("the number of outputs is {}, but the engine writes {}", outputs.size(), shapes.size()),
+        "give a buffer for each of the engine's outputs, in its order");
+  for (std::size_t i = 0; i < inputs.size(); ++i) check_not_null(inputs[i], "input", plan.inputs[i].name);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Port& port = plan.outputs[i];
+    if (outputs[i].type != port.type.element || outputs[i].shape != shapes[i])
+      bad_input("output-buffer",
+                fmt::format("the buffer of the output {} is {} {}, but these inputs make it {} {}",
+                            in_quotes(port.name), name_of(outputs[i].type), shape_text(outputs[i].shape),
+                            name_of(port.type.element), shape_text(shapes[i])),
+                "give a buffer of that type and shape, which output_shapes() tells");
+    check_not_null(outputs[i], "output", port.name);
+    for (std::size_t other = 0; other < i; ++other)
+      if (buffers_overlap(outputs[i], outputs[other]))
+        bad_input("output-buffer",
+                  fmt::format("the buffers of the outputs {} and {} overlap",
+                              in_quotes(plan.outputs[other].name), in_quotes(port.name)),
+                  "give each output memory of its own");
+  }
 }
 
 void check_specialised_value(const NamedTensors& specialised, const std::string& name, const Tensor& given) {

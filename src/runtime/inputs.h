@@ -12,6 +12,17 @@ namespace pumice {
 /// Checks the count, the types and the shapes, and gives each symbol's value.
 Ints bind_inputs(const Plan& plan, std::span<const Tensor> inputs);
 
+/// The same for buffers, and for shapes alone.
+Ints bind_inputs(const Plan& plan, std::span<const Buffer> inputs);
+Ints bind_shapes(const Plan& plan, std::span<const Ints> shapes);
+
+/// The error "shape-from-data" if only a run can tell.
+std::vector<Ints> output_shapes(const Plan& plan, const Ints& symbol_values);
+/// Checks the count, the types and the shapes of a caller's output buffers, and that no buffer is null.
+void check_buffers(const Plan& plan, std::span<const Buffer> inputs, std::span<const Buffer> outputs,
+                   const Ints& symbol_values);
+std::size_t bytes_of(const Buffer& buffer);
+
 /// In the plan's order. `specialised` are the values that the engine was built for, which need not be given.
 std::vector<Tensor> order_inputs(const Plan& plan, const NamedTensors& specialised,
                                  const NamedTensors& given);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/plan.h"
+#include "runtime/activation.h"
 
 namespace pumice {
 
@@ -21,11 +22,24 @@ class Execution {
   virtual void run() = 0;
   /// Waits for the run, and gives tensors that the caller may keep.
   virtual std::vector<Tensor> outputs() = 0;
+  /// With ProgramOptions::keep_activations, what the last run left in memory between the layers, as far as
+  /// the device can tell.
+  virtual std::vector<Activation> activations() { return {}; }
 
   /// Milliseconds for each of `count` runs on the inputs last set, with the data on the device.
   virtual std::vector<double> time_runs(int count) = 0;
   /// Typical milliseconds for each of the segment's layers, over `count` runs.
   virtual std::vector<double> time_layers(int count) = 0;
+};
+
+/// An execution that also takes buffers in its device's memory.
+class StreamExecution : public Execution {
+ public:
+  /// Adds a run to `stream`. The buffers' types and shapes have been checked against the plan.
+  virtual void enqueue(std::span<void* const> inputs, std::span<void* const> outputs,
+                       const Ints& symbol_values, void* stream) = 0;
+  /// Waits for those runs, and throws if one failed a check.
+  virtual void wait() = 0;
 };
 
 /// A segment that is ready on its device. Threads may share it, and it outlives its executions.
@@ -38,6 +52,8 @@ class Program {
 struct ProgramOptions {
   int threads = 0;  ///< 0 is as built.
   int gpu = 0;
+  /// For Execution::activations(). It changes no kernel, and needs nothing of the build.
+  bool keep_activations = false;
 };
 
 /// Whether a device can be used here: what it is, or why not and what to do.

@@ -33,6 +33,8 @@ void emulate_memory(cuda::Driver& d) {
     return 0;
   };
   d.free = [](DevicePointer address) { return std::free(on_host(address)), 0; };
+  d.allocate_pinned = [](void** memory, std::size_t bytes) { return *memory = std::malloc(bytes), 0; };
+  d.free_pinned = [](void* memory) { return std::free(memory), 0; };
   d.memory_info = [](std::size_t* free, std::size_t* total) {
     return *free = *total = kEmulatedMemoryBytes, 0;
   };
@@ -86,7 +88,9 @@ cuda::Driver emulated_driver() {
   d.retain_context = [](Handle* context, int) { return *context = &recording, 0; };
   d.pop_context = [](Handle*) { return 0; };
   d.create_stream = [](Handle* stream, unsigned) { return *stream = &recording, 0; };
-  d.push_context = d.destroy_stream = d.synchronize = d.unload_module = [](Handle) { return 0; };
+  d.push_context = d.destroy_stream = d.synchronize = d.unload_module =
+      d.destroy_event = [](Handle) { return 0; };
+  d.create_event = [](Handle* event, unsigned) { return *event = &recording, 0; };
   emulate_memory(d);
   emulate_kernels(d);
   return d;

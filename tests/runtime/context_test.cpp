@@ -1,9 +1,11 @@
 #include <malloc.h>
 
+#include <bit>
 #include <future>
 
 #include "plan/compile.h"
 #include "pumice/engine.h"
+#include "pumice/gpu_memory.h"
 #include "reference/interpreter.h"
 #include "runtime/engine_state.h"
 #include "support/graph_builder.h"
@@ -49,6 +51,82 @@ TEST_P(ContextOn, OutputsOutliveLaterRunsAndARefusedOne) {
   EXPECT_TRUE(fails_with([&] { context.run({random_tensor({4, 8, 5, 5})}); }, "input-shape", {"1 to 3"}));
   context.run(random_inputs(graph, 2));
   EXPECT_TRUE(all_close(first, reference::run(graph, inputs)));
+}
+
+TEST_P(ContextOn, EnqueueWritesTheCallersBuffers) {
+  const Engine built = engine();
+  Context context = built.create_context();
+  const Tensor input = random_inputs(graph, 1, {3})[0];
+  const Tensor output(DataType::Float32, built.output_shapes({input.shape()})[0]);
+  const std::size_t input_bytes = input.bytes().size(), output_bytes = output.bytes().size();
+  if (GetParam() == Device::Cuda) {
+    const std::shared_ptr<void> from = allocate_gpu_memory(input_bytes),
+                                to = allocate_gpu_memory(output_bytes);
+    copy_to_gpu(from.get(), input.bytes().data(), input_bytes);
+    context.enqueue({{from.get(), input.type(), input.shape()}}, {{to.get(), output.type(), output.shape()}});
+    void* const per_thread_stream = std::bit_cast<void*>(std::uintptr_t{2});
+    order_streams(nullptr, per_thread_stream);
+    copy_from_gpu(output.bytes().data(), to.get(), output_bytes, per_thread_stream);
+  } else {
+    const Bytes misaligned = Bytes(input_bytes + 1).slice(1, input_bytes);
+    std::copy_n(input.bytes().data(), input_bytes, misaligned.data());
+    context.enqueue({{misaligned.data(), input.type(), input.shape()}},
+                    {{output.bytes().data(), output.type(), output.shape()}});
+  }
+  context.wait();
+  EXPECT_TRUE(is_close(output, reference::run(graph, {&input, 1})[0]));
+}
+
+TEST_P(ContextOn, EnqueueRefusesBuffersThatDoNotFit) {
+  Context context = engine().create_context();
+  const Tensor x = random_inputs(graph)[0];
+  const Buffer input{x.bytes().data(), x.type(), x.shape()};
+  EXPECT_TRUE(fails_with([&] { context.enqueue({input}, {}); }, "output-count"));
+  EXPECT_TRUE(fails_with([&] { context.enqueue({input}, {input}); }, "output-buffer", {"y0", "2x8x1x1"}));
+  EXPECT_TRUE(fails_with(
+      [&] {
+        context.enqueue({input}, {{nullptr, x.type(), {2, 8, 1, 1}}});
+      },
+      "buffer-null"));
+  EXPECT_TRUE(fails_with([&] { engine().output_shapes({{4, 8, 5, 5}}); }, "input-shape", {"1 to 3"}));
+}
+
+TEST_P(ContextOn, ActivationsAreKeptOnlyWhenAskedFor) {
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  EXPECT_TRUE(fails_with([&] { engine().create_context().activations(); }, "activations-not-kept"));
+  const Engine kept = make_engine({.plan = engine().state().plan(), .options = {.keep_activations = true}});
+  Context context = kept.create_context();
+  EXPECT_TRUE(all_close(context.run(inputs), engine().create_context().run(inputs), {}));
+  const NamedTensors activations = context.activations();
+  for (const Layer& layer : kept.layers())
+    for (const LayerTensor& output : layer.outputs)
+      EXPECT_EQ(activations.at(output.name).shape(), output.shape) << layer.name;
+}
+
+TEST(Context, OutputShapesThatDependOnDataAreRefused) {
+  GraphBuilder g;
+  const Graph graph = g.finish({g.node(NonZero{g.data_symbol("count", 4)}, {g.input({4}, DataType::Bool)})});
+  EXPECT_TRUE(fails_with([&] { make_engine(compile(graph, {.device = Device::Cpu})).output_shapes({{4}}); },
+                         "shape-from-data", {"y0", "use run()"}));
+}
+
+TEST(Context, SegmentsReadAnyEarlierSlot) {
+  GraphBuilder negation, difference;
+  Plan plan =
+      compile(negation.finish({negation.op(ScalarOp::Neg, {negation.input({2})})}), {.device = Device::Cpu});
+  const ValueId a = difference.input({2}), b = difference.input({2});
+  plan.segments.push_back(
+      compile(difference.finish({difference.op(ScalarOp::Sub, {a, b})}), {.device = Device::Cpu})
+          .segments[0]);
+  plan.segments[0].reads = {0};
+  plan.segments[1].reads = {1, 0};
+  plan.results = {2, 0, 1};
+  plan.outputs.resize(3, plan.outputs[0]);
+  const Tensor x = tensor_of({2}, {1, 2});
+  EXPECT_TRUE(all_close(make_engine(plan).create_context().run({x}),
+                        std::vector{tensor_of({2}, {-2, -4}), x, tensor_of({2}, {-1, -2})}, {}));
+  plan.segments[1].reads = {1, 2};
+  EXPECT_TRUE(fails_with([&] { make_engine(plan).create_context().run({x}); }, "engine-damaged"));
 }
 
 TEST_P(ContextOn, TimingRepeatsTheLastRun) {

@@ -63,6 +63,7 @@ DeviceStatus status() {
 std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& options) {
   auto program = from_record<StoredProgram>(segment.program);
   if (options.threads > 0) program.threads = options.threads;
+  program.keep_activations = options.keep_activations;
   return loaded_module().load(std::move(program), segment.layers.size());
 }
 

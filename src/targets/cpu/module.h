@@ -13,6 +13,8 @@ struct StoredProgram {
   Graph graph;
   int threads = 0;
   bool check_bounds = false;
+  /// It is chosen on loading, and is not stored.
+  bool keep_activations = false;
 
   void fields(auto&& visit) {
     visit("graph", graph);

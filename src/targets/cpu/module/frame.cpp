@@ -94,6 +94,28 @@ void Frame::prepare_static_steps() {
 void Frame::run() {
   allocate();
   for (int i = 0; i < step_count(); ++i) run_step(i);
+  check_guards();
+}
+
+std::vector<Activation> Frame::run_keeping_activations() {
+  allocate();
+  std::vector<Activation> kept;
+  int step = 0;
+  for (const NodeId id : graph_.needed_nodes()) {
+    if (step < step_count() && schedule_.steps[step] == id) run_step(step++);
+    for (const ValueId output : graph_.node(id).outputs) {
+      const View found = view(output);
+      if (!lies_within_buffer(output, found)) continue;
+      kept.push_back({activation_name(graph_.value(output).name, static_cast<int>(output)),
+                      dense_copy(found.data(), found.element, found.sizes, found.strides),
+                      found.quantization});
+    }
+  }
+  check_guards();
+  return kept;
+}
+
+void Frame::check_guards() const {
   if (const std::optional<int> overrun = arena_->overrun())
     for (const Buffer& buffer : schedule_.buffers)
       if (buffer.arena_index == *overrun)

@@ -42,6 +42,9 @@ class Frame {
   void bind_input(int index, std::byte* data);
   void run();
   void run_step(int index);
+  /// Runs, and copies each value as soon as it is complete. Memory is reused as ever, since working in place
+  /// decides some kernels.
+  std::vector<Activation> run_keeping_activations();
   /// Over the frame's own memory, so it lasts until the next run.
   Tensor output(int index) const;
 
@@ -62,6 +65,7 @@ class Frame {
   };
 
   void allocate();
+  void check_guards() const;
   Step describe_node(const Node& node) const;
   const Kernel& kernel_for(Step& step);
   Kernel build_kernel(const Step& step, bool describes_only);

@@ -45,8 +45,14 @@ class CpuExecution final : public Execution {
 
   void run() override {
     const ThreadCount scope(threads_);
-    frame_.run();
+    if (frame_.model().program.keep_activations) {
+      activations_ = frame_.run_keeping_activations();
+    } else {
+      frame_.run();
+    }
   }
+
+  std::vector<Activation> activations() override { return activations_; }
 
   std::vector<Tensor> outputs() override {
     std::vector<Tensor> results;
@@ -79,6 +85,7 @@ class CpuExecution final : public Execution {
   int threads_;
   Ints symbols_;
   std::vector<Tensor> inputs_;
+  std::vector<Activation> activations_;
   Frame frame_;
 };
 

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "runtime/memory_plan.h"
 #include "targets/cuda/parallel.h"
+#include "targets/cuda/runtime/stored_activations.h"
 
 namespace pumice::cuda {
 namespace {
@@ -132,6 +133,12 @@ Segment assemble(Schedule schedule, const Target& target, const BuildOptions& op
     code.constants[i] = schedule.storage.constants[constants.keys[i]]();
   });
   segment.program = code.to_record();
+  std::vector<StoredActivation> activations;
+  for (auto& [name, view] : schedule.activations)
+    if (const auto used = buffers.numbers.find(view.place.index); used != buffers.numbers.end())
+      activations.push_back(
+          {std::move(name), std::move(view.type), used->second, view.place.offset, std::move(view.strides)});
+  store_activations(activations, segment.program);
   return segment;
 }
 

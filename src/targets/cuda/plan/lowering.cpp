@@ -80,6 +80,11 @@ const View& Lowering::view(ValueId value) {
   return *view;
 }
 
+const View* Lowering::find_view(ValueId value) const {
+  const std::optional<View>& view = views_[static_cast<int>(value)];
+  return view ? &*view : nullptr;
+}
+
 const View& Lowering::write(ValueId value, const Layout& natural) {
   define(value, layouts_->destination(value, natural));
   return view(value);

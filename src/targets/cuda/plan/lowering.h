@@ -32,6 +32,8 @@ class Lowering {
 
   /// Where a constant, or a value that has been computed, lies.
   const View& view(ValueId value);
+  /// Null for a value that a fused kernel keeps to itself.
+  const View* find_view(ValueId value) const;
   /// Where a kernel is to write `value`, which lies there from now on. See Layouts::destination.
   const View& write(ValueId value, const Layout& natural);
   void define(ValueId value, View view);

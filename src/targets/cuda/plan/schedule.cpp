@@ -4,6 +4,7 @@
 #include "passes/hoist_views.h"
 #include "passes/passes.h"
 #include "plan/precision.h"
+#include "runtime/activation.h"
 #include "targets/cuda/plan/lowering.h"
 
 namespace pumice::cuda {
@@ -64,7 +65,13 @@ Schedule make_schedule(Graph graph, const Target& target, const BuildOptions& op
     inputs.push_back(bind(graph.value(input).name, input, schedule.inputs));
   for (const Output& output : graph.outputs())
     outputs.push_back(bind(output.name, output.value, schedule.outputs));
-  Lowering({schedule, target, options}, graph, schedule.steps).lower(inputs, outputs);
+  Lowering lowering({schedule, target, options}, graph, schedule.steps);
+  lowering.lower(inputs, outputs);
+  for (int id = 0; id < graph.value_count(); ++id) {
+    const View* view = lowering.find_view(ValueId{id});
+    if (view != nullptr && view->place.space == Place::Space::Buffer && graph.producer(ValueId{id}))
+      schedule.activations.emplace_back(activation_name(graph.value(ValueId{id}).name, id), *view);
+  }
   return schedule;
 }
 

@@ -26,6 +26,8 @@ struct Schedule {
   std::vector<Binding> inputs, outputs;
   /// About nodes that cost no job.
   std::vector<Decision> decisions;
+  /// The outermost graph's values that reach memory, by LayerTensor::name.
+  std::vector<std::pair<std::string, View>> activations;
 };
 
 /// Fuses a simplified graph, assigns its precision, lays out its values and lists the kernels for each node.

@@ -27,6 +27,9 @@ std::string bind_driver_functions(void* library, Driver& d) {
   bind(d.pop_context, "cuCtxPopCurrent_v2");
   bind(d.allocate, "cuMemAlloc_v2");
   bind(d.free, "cuMemFree_v2");
+  bind(d.allocate_pinned, "cuMemAllocHost_v2");
+  bind(d.free_pinned, "cuMemFreeHost");
+  bind(d.pointer_attributes, "cuPointerGetAttributes");
   bind(d.memory_info, "cuMemGetInfo_v2");
   bind(d.upload, "cuMemcpyHtoDAsync_v2");
   bind(d.download, "cuMemcpyDtoHAsync_v2");
@@ -38,6 +41,8 @@ std::string bind_driver_functions(void* library, Driver& d) {
   bind(d.create_event, "cuEventCreate");
   bind(d.destroy_event, "cuEventDestroy_v2");
   bind(d.record_event, "cuEventRecord");
+  bind(d.record_event_with_flags, "cuEventRecordWithFlags");
+  bind(d.wait_for_event, "cuStreamWaitEvent");
   bind(d.elapsed_ms, "cuEventElapsedTime");
   bind(d.load_module, "cuModuleLoadData");
   bind(d.unload_module, "cuModuleUnload");
@@ -46,6 +51,7 @@ std::string bind_driver_functions(void* library, Driver& d) {
   bind(d.launch, "cuLaunchKernelEx");
   bind(d.begin_capture, "cuStreamBeginCapture_v2");
   bind(d.end_capture, "cuStreamEndCapture");
+  bind(d.capture_info, "cuStreamGetCaptureInfo_v2");
   bind(d.instantiate_graph, "cuGraphInstantiateWithFlags");
   bind(d.launch_graph, "cuGraphLaunch");
   bind(d.destroy_graph, "cuGraphDestroy");

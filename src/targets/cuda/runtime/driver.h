@@ -37,6 +37,14 @@ enum class Attribute : int {
   SharedBytesPerBlock = 97,
 };
 
+enum class PointerAttribute : int {
+  MemoryType = 2,
+  IsManaged = 8,
+  DeviceOrdinal = 9,
+  RangeStart = 11,
+  IsMapped = 13,
+};
+
 struct Driver {
   int version = 0;  ///< 12020 is CUDA 12.2.
 
@@ -52,6 +60,9 @@ struct Driver {
 
   Status (*allocate)(DevicePointer*, std::size_t);
   Status (*free)(DevicePointer);
+  Status (*allocate_pinned)(void**, std::size_t);
+  Status (*free_pinned)(void*);
+  Status (*pointer_attributes)(unsigned count, const PointerAttribute*, void** values, DevicePointer);
   Status (*memory_info)(std::size_t* free, std::size_t* total);
   Status (*upload)(DevicePointer, const void*, std::size_t, Handle stream);
   Status (*download)(void*, DevicePointer, std::size_t, Handle stream);
@@ -64,6 +75,8 @@ struct Driver {
   Status (*create_event)(Handle*, unsigned flags);
   Status (*destroy_event)(Handle);
   Status (*record_event)(Handle event, Handle stream);
+  Status (*record_event_with_flags)(Handle event, Handle stream, unsigned flags);
+  Status (*wait_for_event)(Handle stream, Handle event, unsigned flags);
   Status (*elapsed_ms)(float*, Handle start, Handle end);
 
   Status (*load_module)(Handle*, const void* image);
@@ -74,6 +87,8 @@ struct Driver {
 
   Status (*begin_capture)(Handle stream, int mode);
   Status (*end_capture)(Handle stream, Handle* graph);
+  Status (*capture_info)(Handle stream, int* status, std::uint64_t* id, Handle* graph, Handle** nodes,
+                         std::size_t* node_count);
   Status (*instantiate_graph)(Handle* runnable, Handle graph, unsigned long long flags);
   Status (*launch_graph)(Handle runnable, Handle stream);
   Status (*destroy_graph)(Handle);

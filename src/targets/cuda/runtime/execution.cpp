@@ -1,15 +1,19 @@
 #include "targets/cuda/runtime/execution.h"
 
 #include <algorithm>
+#include <list>
 #include <map>
 
 #include "base/errors.h"
 #include "base/text.h"
 #include "runtime/memory_plan.h"
+#include "targets/cuda/runtime/caller_buffers.h"
+#include "targets/cuda/runtime/run_order.h"
+#include "targets/cuda/runtime/steps.h"
 
 namespace pumice::cuda {
 
-class CodeExecution : public Execution {
+class CodeExecution : public StreamExecution {
  public:
   /// The GPU's context must be current.
   explicit CodeExecution(const LoadedCode& loaded)
@@ -17,19 +21,31 @@ class CodeExecution : public Execution {
         code_(loaded.code_),
         stream_(loaded.gpu_),
         memory_(loaded.gpu_, code_.buffer_bytes + kReadSlackBytes, "the activations"),
-        state_(loaded.gpu_, kStateBytes, "the activations") {
+        state_(loaded.gpu_, kStateBytes, "the activations"),
+        order_(loaded.gpu_) {
     for (const Buffer& buffer : code_.buffers)
       addresses_.buffers.push_back(memory_.address() + buffer.offset);
     addresses_.constants = loaded.constants_.addresses;
     addresses_.state = state_.address();
+    if (loaded.has_checks_) failed_layer_ = pinned_word(loaded.gpu_);
     stream_.fill(state_.address(), 0, kStateBytes);
+    stream_.wait();
+  }
+
+  // Runs that were enqueued may still be using its memory.
+  ~CodeExecution() override {
+    try {
+      const Gpu::Scope scope(loaded_.gpu_);
+      order_.before_run(stream_);
+      stream_.wait();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the GPU has failed or gone, so nothing runs.
+    }
   }
 
   void set_inputs(std::span<const Tensor> inputs, const Ints& symbol_values) override {
+    if (has_enqueued_) wait();
     const Gpu::Scope scope(loaded_.gpu_);
-    given_symbols_ = symbol_values;
-    given_symbols_.resize(code_.symbols.size());
-    if (code_.guarded) stream_.fill(memory_.address(), kGuardByte, code_.buffer_bytes);
+    start_run(symbol_values, stream_);
     for (std::size_t i = 0; i < inputs.size(); ++i)
       stream_.upload(addresses_.buffers[code_.inputs.at(i).buffer], inputs[i].bytes().data(),
                      inputs[i].bytes().size());
@@ -37,13 +53,12 @@ class CodeExecution : public Execution {
 
   void run() override {
     const Gpu::Scope scope(loaded_.gpu_);
-    enqueue_run();
+    add_run(stream_, addresses_);
   }
 
   std::vector<Tensor> outputs() override {
     const Gpu::Scope scope(loaded_.gpu_);
     require_checks_passed();
-    if (code_.guarded) require_guards_intact();
     std::vector<Tensor> tensors;
     for (const Binding& output : code_.outputs) {
       const Tensor& tensor = tensors.emplace_back(output.type.element, evaluate(output.type.shape, symbols_));
@@ -52,9 +67,54 @@ class CodeExecution : public Execution {
     return tensors;
   }
 
+  std::vector<Activation> activations() override {
+    const Gpu::Scope scope(loaded_.gpu_);
+    return download_activations(loaded_.activations_, code_, addresses_, symbols_, stream_);
+  }
+
+  void enqueue(std::span<void* const> inputs, std::span<void* const> outputs, const Ints& symbol_values,
+               void* handle) override {
+    const Gpu::Scope scope(loaded_.gpu_);
+    const Stream stream(loaded_.gpu_, handle);
+    const std::optional<std::uint64_t> capture = stream.capture_id();
+    if (capture && !loaded_.only_launches_)
+      unsupported(
+          "stream-capture",
+          "the engine has an If, a Loop or a size that depends on data, for which the host must wait, "
+          "so its run cannot be captured into a CUDA graph",
+          "call enqueue() outside the capture");
+    if (!capture && failed_layer_ && *failed_layer_ != 0) wait();
+    const CallerBuffers buffers(loaded_.gpu_, code_, addresses_, inputs, outputs, symbol_values);
+
+    has_enqueued_ = true;
+    order_.before_run(stream, capture);
+    try {
+      start_run(symbol_values, stream);
+      buffers.copy_in(stream);
+      add_run(stream, buffers.addresses(), capture ? Replay::Never : Replay::OnceSeen);
+      buffers.copy_out(stream);
+    } catch (const Error&) {
+      if (!capture) order_.after_run(stream);
+      throw;
+    }
+    if (failed_layer_) {
+      const Driver& driver = loaded_.gpu_.driver();
+      driver.check(driver.download(failed_layer_.get(), state_.address(), sizeof(int), handle), "running");
+    }
+    order_.after_run(stream, capture);
+  }
+
+  void wait() override {
+    const Gpu::Scope scope(loaded_.gpu_);
+    order_.before_run(stream_);
+    stream_.wait();
+    if (failed_layer_) *failed_layer_ = 0;
+    if (has_enqueued_) require_checks_passed();
+  }
+
   std::vector<double> time_runs(int count) override {
     const Gpu::Scope scope(loaded_.gpu_);
-    return stream_.time(count, [&] { enqueue_run(); });
+    return stream_.time(count, [&] { add_run(stream_, addresses_); });
   }
 
   // Events between kernels would cost more than a small layer does, so each is repeated where it stands.
@@ -63,90 +123,77 @@ class CodeExecution : public Execution {
     const Gpu::Scope scope(loaded_.gpu_);
     std::vector<double> times(loaded_.layer_names_.size());
     std::map<const Launch*, double> measured;
-    symbols_ = given_symbols_;
-    perform(code_.steps, [&](const Launch& launch) {
-      enqueue(launch);
+    perform(stream_, addresses_, [&](const Launch& launch) {
+      const auto add = [&] { add_launch(launch, stream_, addresses_); };
+      add();
       const auto [entry, is_new] = measured.try_emplace(&launch);
-      if (is_new)
-        entry->second =
-            stream_.time_repeated(kRepeats, std::max(3, count / kRepeats), [&] { enqueue(launch); });
+      if (is_new) entry->second = stream_.time_repeated(kRepeats, std::max(3, count / kRepeats), add);
       times.at(launch.layer) += entry->second / 1000;
     });
     stream_.fill(state_.address(), 0, kStateBytes);
+    stream_.wait();
     return times;
   }
 
  private:
-  using Launcher = std::function<void(const Launch&)>;
+  /// When a run is replayed as a CUDA graph. Making one costs more than launching its kernels, so a caller's
+  /// addresses get one only when they come again.
+  enum class Replay : std::uint8_t { Always, OnceSeen, Never };
   static constexpr std::size_t kMostGraphs = 64;
 
-  void enqueue(const Launch& launch) const {
-    loaded_.kernels_[launch.kernel].launch(launch, addresses_, symbols_, stream_);
+  static std::shared_ptr<int> pinned_word(const Gpu& gpu) {
+    void* word = nullptr;
+    gpu.driver().check(gpu.driver().allocate_pinned(&word, sizeof(int)), "allocating host memory");
+    return {gpu.own(word, gpu.driver().free_pinned), new (word) int(0)};
   }
 
-  void enqueue_run() {
+  void start_run(const Ints& symbol_values, const Stream& stream) {
+    given_symbols_ = symbol_values;
+    given_symbols_.resize(code_.symbols.size());
+    if (code_.guarded) stream.fill(memory_.address(), kGuardByte, code_.buffer_bytes);
+  }
+
+  void add_launch(const Launch& launch, const Stream& stream, const Addresses& addresses) const {
+    loaded_.kernels_[launch.kernel].launch(launch, addresses, symbols_, stream);
+  }
+
+  void perform(const Stream& stream, const Addresses& addresses, const Launcher& launch) {
     symbols_ = given_symbols_;
-    auto enqueue_all = [&] { perform(code_.steps, [&](const Launch& launch) { enqueue(launch); }); };
-    if (!loaded_.only_launches_) return enqueue_all();
-    auto found = graphs_.find(symbols_);
+    perform_steps(code_, stream, addresses, symbols_, launch);
+  }
+
+  void add_run(const Stream& stream, const Addresses& addresses, Replay replay = Replay::Always) {
+    const auto add_to = [&](const Stream& to) {
+      perform(to, addresses, [&](const Launch& launch) { add_launch(launch, to, addresses); });
+    };
+    if (!loaded_.only_launches_ || replay == Replay::Never) return add_to(stream);
+    symbols_ = given_symbols_;
+    Ints key = symbols_;
+    for (const auto* bindings : {&code_.inputs, &code_.outputs})
+      for (const Binding& binding : *bindings)
+        key.push_back(static_cast<std::int64_t>(addresses.buffers[binding.buffer]));
+    auto found =
+        std::find_if(graphs_.begin(), graphs_.end(), [&](const auto& kept) { return kept.first == key; });
     if (found == graphs_.end()) {
-      if (graphs_.size() == kMostGraphs) graphs_.clear();
-      found = graphs_.emplace(symbols_, stream_.capture(enqueue_all)).first;
+      if (graphs_.size() == kMostGraphs) graphs_.pop_back();
+      graphs_.emplace_front(std::move(key), nullptr);
+      if (replay == Replay::OnceSeen) return add_to(stream);
+    } else {
+      graphs_.splice(graphs_.begin(), graphs_, found);
     }
-    stream_.replay(found->second);
-  }
-
-  template <class T>
-  T read(const Place& place) const {
-    T value{};
-    stream_.download(&value, addresses_.of(place, symbols_), sizeof value);
-    return value;
-  }
-
-  void set_symbol(int index, std::int64_t value) {
-    const Symbol& symbol = code_.symbols[index];
-    if (value > symbol.max)
-      throw Error(ErrorKind::RunFailed, "size-from-data",
-                  fmt::format("{} reached {}, and the engine has room for {}", in_quotes(symbol.name), value,
-                              symbol.max),
-                  "give the model a constant bound for it");
-    symbols_[index] = value;
-  }
-
-  void perform(const std::vector<Step>& steps, const Launcher& launch) {
-    for (const Step& step : steps) {
-      switch (step.kind) {
-        case Step::Kind::Launch: launch(step.launch); break;
-        case Step::Kind::ReadSymbol: set_symbol(step.symbol, read<std::int64_t>(*step.number)); break;
-        case Step::Kind::SetSymbol: set_symbol(step.symbol, step.value.evaluate(symbols_)); break;
-        case Step::Kind::If:
-          perform(read<std::uint8_t>(*step.condition) != 0 ? step.body : step.otherwise, launch);
-          break;
-        case Step::Kind::Loop: perform_loop(step, launch); break;
-      }
-    }
-  }
-
-  void perform_loop(const Step& loop, const Launcher& launch) {
-    const auto most_trips = read<std::int64_t>(*loop.number);
-    // A condition that is a constant need not be waited for again.
-    const bool may_change = loop.condition->space != Place::Space::Constant;
-    bool go_on = read<std::uint8_t>(*loop.condition) != 0;
-    std::int64_t trip = 0;
-    for (; trip < most_trips && go_on; ++trip) {
-      set_symbol(loop.symbol, trip + 1);
-      symbols_[loop.symbol] = trip;
-      perform(loop.body, launch);
-      if (may_change) go_on = read<std::uint8_t>(*loop.condition) != 0;
-    }
-    symbols_[loop.symbol] = trip;
+    std::shared_ptr<void>& graph = graphs_.front().second;
+    if (!graph) graph = stream_.capture([&] { add_to(stream_); });
+    stream.replay(graph);
   }
 
   void require_checks_passed() const {
+    if (code_.guarded) require_guards_intact();
     if (!loaded_.has_checks_) return;
-    const int layer = read<int>({.space = Place::Space::State});
+    int layer = 0;
+    stream_.download(&layer, state_.address(), sizeof layer);
     if (layer == 0) return;
     stream_.fill(state_.address(), 0, sizeof layer);
+    stream_.wait();
     throw Error(
         ErrorKind::RunFailed, "index-out-of-range",
         fmt::format("an index is out of range in layer {}", in_quotes(loaded_.layer_names_.at(layer - 1))),
@@ -176,14 +223,23 @@ class CodeExecution : public Execution {
   const Code& code_;
   Stream stream_;
   DeviceMemory memory_, state_;
+  RunOrder order_;
   Addresses addresses_;
   /// As the inputs give them, and as the last run left them.
   Ints given_symbols_, symbols_;
-  std::map<Ints, std::shared_ptr<void>> graphs_;
+  /// By the symbols and the addresses of the inputs and outputs, the most recently used first.
+  std::list<std::pair<Ints, std::shared_ptr<void>>> graphs_;
+  bool has_enqueued_ = false;
+  /// A copy of the state's first word, which enqueued runs write as they end.
+  std::shared_ptr<int> failed_layer_;
 };
 
-LoadedCode::LoadedCode(const Gpu& gpu, const Segment& segment)
+LoadedCode::LoadedCode(const Gpu& gpu, const Segment& segment, bool keep_activations)
     : gpu_(gpu), code_(Code::from_record(segment.program)) {
+  if (keep_activations) {
+    activations_ = stored_activations(segment.program, code_);
+    unshare_buffers(code_);
+  }
   for (const Layer& layer : segment.layers) layer_names_.push_back(layer.name);
   std::vector<int> shared_bytes(code_.kernels.size());
   for_each_step(code_.steps, [&](const Step& step) {
@@ -216,7 +272,7 @@ std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& opti
   if (segment.program.kind() == Record::Kind::Null)
     bad_input("plan-only", "the engine was only planned, so it has no kernels to run",
               "build it without plan_only");
-  return std::make_unique<LoadedCode>(Gpu::open(options.gpu), segment);
+  return std::make_unique<LoadedCode>(Gpu::open(options.gpu), segment, options.keep_activations);
 }
 
 std::vector<DeviceStatus> status() {

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "runtime/program.h"
-#include "targets/cuda/runtime/launch.h"
+#include "targets/cuda/runtime/stored_activations.h"
 
 namespace pumice::cuda {
 
 /// Code whose kernels and constants are on a GPU.
 class LoadedCode : public Program {
  public:
-  LoadedCode(const Gpu& gpu, const Segment& segment);
+  LoadedCode(const Gpu& gpu, const Segment& segment, bool keep_activations = false);
   std::unique_ptr<Execution> create_execution() const override;
 
  private:
@@ -20,6 +20,7 @@ class LoadedCode : public Program {
   std::vector<std::string> layer_names_;
   std::vector<LoadedKernel> kernels_;
   DeviceConstants constants_;
+  std::vector<StoredActivation> activations_;
   bool only_launches_ = true, has_checks_ = false;
 };
 

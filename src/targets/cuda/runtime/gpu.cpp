@@ -112,11 +112,23 @@ void Stream::download(void* to, DevicePointer from, std::size_t bytes) const {
   wait();
 }
 
+void Stream::copy(DevicePointer to, DevicePointer from, std::size_t bytes) const {
+  if (bytes > 0) gpu_.driver().check(gpu_.driver().copy(to, from, bytes, handle()), "copying data");
+}
+
 void Stream::fill(DevicePointer to, unsigned char value, std::size_t bytes) const {
   if (bytes > 0) gpu_.driver().check(gpu_.driver().fill(to, value, bytes, handle()), "clearing memory");
 }
 
 void Stream::wait() const { gpu_.driver().check(gpu_.driver().synchronize(handle()), "running"); }
+
+std::optional<std::uint64_t> Stream::capture_id() const {
+  int status = 0;
+  std::uint64_t id = 0;
+  gpu_.driver().check(gpu_.driver().capture_info(handle(), &status, &id, nullptr, nullptr, nullptr),
+                      "looking up a stream");
+  return status != 0 ? std::optional(id) : std::nullopt;
+}
 
 std::shared_ptr<void> Stream::capture(const std::function<void()>& enqueue) const {
   const Driver& driver = gpu_.driver();

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,7 @@ class Gpu {
   };
 
   const Driver& driver() const { return *driver_; }
+  int index() const { return index_; }
   std::string name() const;
   int attribute(Attribute attribute) const;
   /// 87 for sm_87.
@@ -52,6 +54,7 @@ class DeviceMemory {
   DeviceMemory(const Gpu& gpu, std::size_t bytes, std::string_view purpose);
 
   DevicePointer address() const { return reinterpret_cast<DevicePointer>(owner_.get()); }
+  const std::shared_ptr<void>& owner() const { return owner_; }
 
  private:
   std::shared_ptr<void> owner_;
@@ -60,14 +63,19 @@ class DeviceMemory {
 class Stream {
  public:
   explicit Stream(const Gpu& gpu);
+  /// One that the caller owns.
+  Stream(const Gpu& gpu, Handle borrowed) : gpu_(gpu), stream_(std::shared_ptr<void>(), borrowed) {}
 
   Handle handle() const { return stream_.get(); }
   void upload(DevicePointer to, const void* from, std::size_t bytes) const;
   /// Waits for the copy, and so for all before it.
   void download(void* to, DevicePointer from, std::size_t bytes) const;
+  void copy(DevicePointer to, DevicePointer from, std::size_t bytes) const;
   void fill(DevicePointer to, unsigned char value, std::size_t bytes) const;
   void wait() const;
 
+  /// Nothing unless its work is being captured into a graph.
+  std::optional<std::uint64_t> capture_id() const;
   /// What `enqueue` puts on this stream, as a CUDA graph.
   std::shared_ptr<void> capture(const std::function<void()>& enqueue) const;
   void replay(const std::shared_ptr<void>& graph) const;

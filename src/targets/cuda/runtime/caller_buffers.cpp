@@ -1,0 +1,91 @@
+#include "targets/cuda/runtime/caller_buffers.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/record.h"
+#include "base/text.h"
+
+namespace pumice::cuda {
+namespace {
+
+struct PointerFacts {
+  static constexpr unsigned kDeviceMemory = 2;
+  unsigned memory_type = 0, is_managed = 0, is_mapped = 0;
+  int gpu = -1;
+  DevicePointer allocation = 0;
+
+  bool is_on_a_gpu() const { return is_managed != 0 || (memory_type == kDeviceMemory && is_mapped != 0); }
+};
+
+// An address that the driver does not know is no error: it keeps the defaults.
+PointerFacts facts_of(const Driver& driver, DevicePointer address) {
+  using enum PointerAttribute;
+  PointerFacts facts;
+  const PointerAttribute asked[] = {MemoryType, IsManaged, IsMapped, DeviceOrdinal, RangeStart};
+  void* answers[] = {&facts.memory_type, &facts.is_managed, &facts.is_mapped, &facts.gpu, &facts.allocation};
+  driver.check(driver.pointer_attributes(std::size(asked), asked, answers, address), "looking up a buffer");
+  return facts;
+}
+
+/// Whether kernels can use it where it lies: it is aligned, and what follows it may be read.
+bool check_caller_memory(const Gpu& gpu, DevicePointer address, std::int64_t bytes, std::string_view role,
+                         const std::string& name) {
+  const PointerFacts first = facts_of(gpu.driver(), address);
+  if (!first.is_on_a_gpu())
+    bad_input("buffer-device",
+              fmt::format("the {} {} is not in GPU memory, and the engine runs on GPU {}", role,
+                          in_quotes(name), gpu.index()),
+              "give enqueue() buffers on that GPU, or use run(), which takes tensors in host memory");
+  if (first.is_managed == 0 && first.gpu != gpu.index())
+    bad_input("buffer-device",
+              fmt::format("the {} {} is on GPU {}, and the engine runs on GPU {}", role, in_quotes(name),
+                          first.gpu, gpu.index()),
+              fmt::format("move it to GPU {}, or open the engine on GPU {}", gpu.index(), first.gpu));
+
+  const PointerFacts beyond = facts_of(gpu.driver(), address + bytes + kReadSlackBytes - 1);
+  if (beyond.is_on_a_gpu() && beyond.allocation == first.allocation) return address % kBufferAlignment == 0;
+  if (!facts_of(gpu.driver(), address + bytes - 1).is_on_a_gpu())
+    bad_input("buffer-size",
+              fmt::format("the {} {} needs {} bytes, and its GPU memory ends before that", role,
+                          in_quotes(name), bytes),
+              "allocate it for the shape and the type that are given with it");
+  return false;
+}
+
+}  // namespace
+
+CallerBuffers::CallerBuffers(const Gpu& gpu, const Code& code, Addresses own, std::span<void* const> inputs,
+                             std::span<void* const> outputs, const Ints& symbols)
+    : addresses_(std::move(own)) {
+  if (inputs.size() != code.inputs.size() || outputs.size() != code.outputs.size())
+    damaged_record("its program does not take its inputs");
+  // Inputs that are read in place must not be overwritten while the run goes on.
+  std::vector<Copy> in_place;
+  const auto bind = [&](const Binding& binding, void* data, bool is_output) {
+    const Copy buffer{reinterpret_cast<DevicePointer>(data), addresses_.buffers[binding.buffer],
+                      binding.type.bytes().evaluate(symbols)};
+    if (buffer.bytes == 0) return;
+    const bool fits = check_caller_memory(gpu, buffer.callers, buffer.bytes, is_output ? "output" : "input",
+                                          code.buffers[binding.buffer].name);
+    const auto overlaps = [&](const Copy& other) {
+      return other.callers < buffer.callers + buffer.bytes && buffer.callers < other.callers + other.bytes;
+    };
+    if (!fits || code.guarded || (is_output && std::any_of(in_place.begin(), in_place.end(), overlaps)))
+      return (is_output ? copies_out_ : copies_in_).push_back(buffer);
+    addresses_.buffers[binding.buffer] = buffer.callers;
+    if (!is_output) in_place.push_back(buffer);
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i) bind(code.inputs[i], inputs[i], false);
+  for (std::size_t i = 0; i < outputs.size(); ++i) bind(code.outputs[i], outputs[i], true);
+}
+
+void CallerBuffers::copy_in(const Stream& stream) const {
+  for (const Copy& copy : copies_in_) stream.copy(copy.own, copy.callers, copy.bytes);
+}
+
+void CallerBuffers::copy_out(const Stream& stream) const {
+  for (const Copy& copy : copies_out_) stream.copy(copy.callers, copy.own, copy.bytes);
+}
+
+}  // namespace pumice::cuda

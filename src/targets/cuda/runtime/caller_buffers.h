@@ -1,0 +1,31 @@
+// The inputs and outputs of one enqueued run, which lie in the caller's GPU memory.
+#pragma once
+
+#include <span>
+
+#include "targets/cuda/runtime/launch.h"
+
+namespace pumice::cuda {
+
+/// Kernels use each buffer where it lies if they can. Otherwise it is copied through the execution's own.
+class CallerBuffers {
+ public:
+  /// It is an error if a buffer is not all in the memory of `gpu`.
+  CallerBuffers(const Gpu& gpu, const Code& code, Addresses own, std::span<void* const> inputs,
+                std::span<void* const> outputs, const Ints& symbols);
+
+  const Addresses& addresses() const { return addresses_; }
+  void copy_in(const Stream& stream) const;
+  void copy_out(const Stream& stream) const;
+
+ private:
+  struct Copy {
+    DevicePointer callers = 0, own = 0;
+    std::int64_t bytes = 0;
+  };
+
+  Addresses addresses_;
+  std::vector<Copy> copies_in_, copies_out_;
+};
+
+}  // namespace pumice::cuda

@@ -1,0 +1,239 @@
+// Runs on the caller's streams and buffers, on the emulator and on a GPU.
+#include <gtest/gtest.h>
+
+#include <bit>
+
+#include "cuda/emulator.h"
+#include "cuda/emulator_streams.h"
+#include "cuda/gpu_bench.h"
+#include "reference/interpreter.h"
+#include "support/graph_builder.h"
+#include "support/scratch.h"
+#include "support/tensors.h"
+#include "targets/cuda/plan/choose.h"
+#include "targets/cuda/runtime/execution.h"
+
+namespace pumice::test::enqueue {
+namespace {
+
+using cuda::DevicePointer;
+using cuda::Stream;
+
+constexpr Tolerance kHalfPrecision{5e-3, 2e-2};
+
+/// Its input and its output have one shape.
+Graph two_convolutions() {
+  GraphBuilder g;
+  const ValueId x = g.input({g.symbol("batch", 1, 2, 2), 8, 6, 6});
+  return g.finish({g.add(g.conv(g.relu(g.conv(x))), x)});
+}
+
+/// The parameter says whether the GPU is emulated.
+class Enqueue : public testing::TestWithParam<bool> {
+ protected:
+  void SetUp() override {
+    if (GetParam() && !can_compile_for_emulator()) GTEST_SKIP() << "the sources are not here";
+    gpu = GetParam() ? TestGpu::emulated() : TestGpu::real("");
+    if (!gpu) GTEST_SKIP() << "needs a GPU";
+    if (GetParam()) gpu->gpu = emulated_gpu_with_streams();
+    scope.emplace(gpu->gpu);
+    stream.emplace(gpu->gpu);
+  }
+
+  Segment compiled(const Graph& built) const {
+    const BuildOptions options{.precision = Precision::Fp16};
+    cuda::Schedule schedule = schedule_for(built, gpu->target, options);
+    cuda::choose_by_estimate(schedule);
+    return cuda::assemble(std::move(schedule), gpu->target, options, gpu->compile);
+  }
+  void load(const Segment& segment, bool keep_activations = false) {
+    code.emplace(gpu->gpu, segment, keep_activations);
+    execution = code->create_execution();
+  }
+  void load_two_convolutions(bool keep_activations = false) {
+    static std::map<bool, Segment> segments;
+    if (!segments.contains(GetParam())) segments[GetParam()] = compiled(graph);
+    load(segments[GetParam()], keep_activations);
+  }
+
+  /// `spare` bytes follow it.
+  DevicePointer upload(const Tensor& tensor, std::size_t offset = 0, std::size_t spare = 256) {
+    const Bytes& bytes = tensor.bytes();
+    const DevicePointer address =
+        memory.emplace_back(gpu->gpu, offset + bytes.size() + spare, "a test").address() + offset;
+    stream->upload(address, bytes.data(), bytes.size());
+    stream->wait();
+    return address;
+  }
+  DevicePointer blank(std::size_t offset = 0) { return upload({DataType::Float32, {2, 8, 6, 6}}, offset); }
+  Tensor download(DevicePointer address, const Stream& after, Ints shape = {2, 8, 6, 6}) const {
+    Tensor tensor(DataType::Float32, std::move(shape));
+    after.download(tensor.bytes().data(), address, tensor.bytes().size());
+    return tensor;
+  }
+  StreamExecution& streamed() const { return dynamic_cast<StreamExecution&>(*execution); }
+  void enqueue(DevicePointer input, DevicePointer output, const Stream& on, const Ints& symbols = {2}) const {
+    streamed().enqueue(std::vector{std::bit_cast<void*>(input)}, std::vector{std::bit_cast<void*>(output)},
+                       symbols, on.handle());
+  }
+  Tensor expected(const Tensor& input) const { return reference::run(graph, {&input, 1})[0]; }
+
+  const Graph graph = two_convolutions();
+  const Tensor x = random_inputs(graph)[0], other_x = random_inputs(graph, 2)[0];
+  std::optional<TestGpu> gpu;
+  std::optional<cuda::Gpu::Scope> scope;
+  std::optional<Stream> stream;
+  std::vector<cuda::DeviceMemory> memory;
+  std::optional<cuda::LoadedCode> code;
+  std::unique_ptr<Execution> execution;
+};
+
+TEST_P(Enqueue, UsesBuffersInPlaceAndReplaysThoseThatComeAgain) {
+  load_two_convolutions();
+  const DevicePointer input = upload(x), output = blank();
+  for (int run = 0; run < 4; ++run) {
+    const Tensor given = random_inputs(graph, run)[0];
+    stream->upload(input, given.bytes().data(), given.bytes().size());
+    emulated_calls() = {};
+    enqueue(input, output, *stream);
+    EXPECT_EQ(emulated_calls().copies, 0);
+    EXPECT_EQ(emulated_calls().launches > 0, GetParam() && run < 2);
+    EXPECT_TRUE(is_close(download(output, *stream), expected(given), kHalfPrecision)) << run;
+  }
+  // The same addresses with another shape are another graph, which leaves the second sample alone.
+  const Tensor before = download(output + x.bytes().size() / 2, *stream, {1, 8, 6, 6});
+  const Tensor one = random_inputs(graph, 9, {1})[0];
+  stream->upload(input, one.bytes().data(), one.bytes().size());
+  stream->fill(input + one.bytes().size(), 0, one.bytes().size());
+  enqueue(input, output, *stream, {1});
+  EXPECT_TRUE(is_close(download(output, *stream, one.shape()), expected(one), kHalfPrecision));
+  EXPECT_TRUE(is_equal(download(output + one.bytes().size(), *stream, one.shape()), before));
+}
+
+TEST_P(Enqueue, DoesNotWait) {
+  if (!GetParam()) GTEST_SKIP() << "a GPU does not hold its work back";
+  load_two_convolutions();
+  const DevicePointer output = blank();
+  enqueue(upload(x), output, *stream);
+  EXPECT_TRUE(is_equal(download(output, Stream(gpu->gpu)), {DataType::Float32, x.shape()}));
+  streamed().wait();
+  EXPECT_TRUE(is_close(download(output, Stream(gpu->gpu)), expected(x), kHalfPrecision));
+}
+
+TEST_P(Enqueue, RunsOnDifferentStreamsFollowOneAnother) {
+  load_two_convolutions();
+  const Stream second(gpu->gpu), legacy(gpu->gpu, nullptr);
+  const DevicePointer input = upload(x), a = blank(), b = blank(), c = blank();
+  for (int run = 0; run < 3; ++run) {
+    for (const DevicePointer output : {a, b, c}) stream->fill(output, 0, x.bytes().size());
+    stream->wait();
+    enqueue(input, a, *stream);
+    enqueue(a, b, second);
+    enqueue(b, c, legacy);
+    EXPECT_TRUE(is_close(download(c, legacy), expected(expected(expected(x))), {1e-2, 5e-2})) << run;
+  }
+}
+
+TEST_P(Enqueue, AnOrdinaryRunFollowsAnEnqueuedOne) {
+  load_two_convolutions();
+  const DevicePointer output = blank();
+  enqueue(upload(x, 4), output, *stream);
+  execution->set_inputs({&other_x, 1}, {2});
+  execution->run();
+  EXPECT_TRUE(is_close(execution->outputs()[0], expected(other_x), kHalfPrecision));
+  EXPECT_TRUE(is_close(download(output, Stream(gpu->gpu)), expected(x), kHalfPrecision));
+}
+
+TEST_P(Enqueue, CopiesBuffersThatAreMisalignedTightOrShared) {
+  load_two_convolutions();
+  const DevicePointer shared = upload(x);
+  const std::pair<DevicePointer, DevicePointer> pairs[] = {
+      {upload(x, 4), blank()}, {upload(x), blank(1)}, {upload(x, 0, 0), blank()}, {shared, shared}};
+  for (const auto& [input, output] : pairs) {
+    emulated_calls() = {};
+    enqueue(input, output, *stream);
+    EXPECT_EQ(emulated_calls().copies, GetParam() ? 1 : 0);
+    EXPECT_TRUE(is_close(download(output, *stream), expected(x), kHalfPrecision));
+  }
+}
+
+TEST_P(Enqueue, IsCapturedIntoTheCallersGraph) {
+  load_two_convolutions();
+  const DevicePointer input = upload(x), middle = blank(4), output = blank(), later = blank();
+  for (int run = 0; run < 2; ++run) enqueue(input, middle, *stream);
+  const std::shared_ptr<void> captured = stream->capture([&] {
+    enqueue(input, middle, *stream);
+    enqueue(middle, output, *stream);
+  });
+  const Stream second(gpu->gpu);
+  for (const Tensor& given : {other_x, x}) {
+    stream->upload(input, given.bytes().data(), given.bytes().size());
+    stream->replay(captured);
+    // A replay is in order with the execution's other runs too.
+    enqueue(output, later, second);
+    EXPECT_TRUE(is_close(download(later, second), expected(expected(expected(given))), {1e-2, 5e-2}));
+  }
+}
+
+TEST_P(Enqueue, RefusesMemoryThatIsNotItsGpus) {
+  load_two_convolutions();
+  const auto on_host = std::bit_cast<DevicePointer>(x.bytes().data());
+  EXPECT_TRUE(fails_with([&] { enqueue(on_host, blank(), *stream); }, "buffer-device",
+                         {"input \"x0\" is not in GPU memory"}));
+  EXPECT_TRUE(fails_with([&] { enqueue(blank(), on_host, *stream); }, "buffer-device", {"output \"y0\""}));
+  if (GetParam()) {
+    const cuda::Gpu second = emulated_gpu_with_streams(1);
+    const cuda::Gpu::Scope second_scope(second);
+    const cuda::DeviceMemory elsewhere(second, 4096, "a test");
+    EXPECT_TRUE(fails_with([&] { enqueue(elsewhere.address(), elsewhere.address(), *stream); },
+                           "buffer-device", {"is on GPU 1, and the engine runs on GPU 0"}));
+  }
+  const DevicePointer output = blank();
+  enqueue(upload(x), output, *stream);
+  EXPECT_TRUE(is_close(download(output, *stream), expected(x), kHalfPrecision));
+}
+
+TEST_P(Enqueue, AFailedCheckIsThrownByTheNextCall) {
+  GraphBuilder g;
+  load(compiled(g.finish({g.node(Gather{}, {g.random({5, 4}), g.input({1}, DataType::Int64)})})));
+  const DevicePointer good = upload(tensor_of({1}, {2}, DataType::Int64)),
+                      bad = upload(tensor_of({1}, {7}, DataType::Int64)), output = blank();
+  enqueue(bad, output, *stream, {});
+  EXPECT_TRUE(fails_with([&] { streamed().wait(); }, "index-out-of-range", {"gather1"}));
+  enqueue(bad, output, *stream, {});
+  stream->wait();
+  EXPECT_TRUE(fails_with([&] { enqueue(good, output, *stream, {}); }, "index-out-of-range"));
+  enqueue(good, output, *stream, {});
+  EXPECT_NO_THROW(streamed().wait());
+}
+
+TEST_P(Enqueue, SizesFromDataRunButCannotBeCaptured) {
+  GraphBuilder g;
+  const ValueId found = g.node(NonZero{g.data_symbol("count", 4)}, {g.input({4}, DataType::Bool)});
+  load(compiled(g.finish({g.reduce(g.cast(found, DataType::Float32), Reducer::Sum, {0})})));
+  const DevicePointer input = upload(tensor_of({4}, {0, 1, 0, 1}, DataType::Bool)), output = blank();
+  enqueue(input, output, *stream, {4});
+  EXPECT_TRUE(is_equal(download(output, *stream, {1}), tensor_of({1}, {4})));
+  EXPECT_TRUE(
+      fails_with([&] { stream->capture([&] { enqueue(input, output, *stream, {4}); }); }, "stream-capture"));
+}
+
+TEST_P(Enqueue, KeptActivationsAreThoseOfTheSameKernels) {
+  load_two_convolutions(true);
+  execution->set_inputs({&x, 1}, {2});
+  execution->run();
+  std::vector<Tensor> computed;
+  reference::run(graph, {&x, 1}, [&](ValueId, const Tensor& value) { computed.push_back(value); });
+  const std::vector<Activation> kept = execution->activations();
+  // The ReLU's result, which lies channels last in FP16, and the output.
+  for (const Tensor& value : {computed[1], computed.back()})
+    EXPECT_TRUE(std::any_of(kept.begin(), kept.end(), [&](const Activation& activation) {
+      return is_close(activation.values(), value, kHalfPrecision);
+    }));
+}
+
+INSTANTIATE_TEST_SUITE_P(Streams, Enqueue, testing::Bool(),
+                         [](const auto& tested) { return tested.param ? "OnHost" : "OnGpu"; });
+
+}  // namespace
+}  // namespace pumice::test::enqueue
