@@ -8,7 +8,7 @@
 namespace pumice::cli {
 
 Samples open_samples(const BuildFlags& flags, const std::vector<io::InputSlot>& inputs,
-                     const NamedTensors& fixed) {
+                     const NamedTensors& fixed, const std::string& flag) {
   std::vector<io::InputSlot> open;
   for (const io::InputSlot& input : inputs) {
     if (!fixed.contains(input.name)) open.push_back(input);
@@ -16,10 +16,10 @@ Samples open_samples(const BuildFlags& flags, const std::vector<io::InputSlot>& 
   const io::Preprocessing preprocessing = preprocessing_from(flags.image);
   std::map<std::string, io::SampleSet> sets;
   for (const std::string& text : flags.data) {
-    const Assignment data = parse_assignment("--data", text, open);
+    const Assignment data = parse_assignment(flag, text, open);
     const auto [entry, is_new] = sets.try_emplace(data.input->name, data.value, *data.input, preprocessing);
     if (!is_new)
-      bad_input("usage", "--data is given twice for " + in_quotes(entry->first),
+      bad_input("usage", flag + " is given twice for " + in_quotes(entry->first),
                 "put its samples in one folder");
     if (entry->second.has_images())
       print_notice(fmt::format("images for {} are {}", in_quotes(entry->first),
@@ -30,9 +30,9 @@ Samples open_samples(const BuildFlags& flags, const std::vector<io::InputSlot>& 
     const std::int64_t own = sets.contains(input.name) ? sets.at(input.name).size() : 0;
     if (own == count) continue;
     bad_input("data-count",
-              fmt::format("--data has {} samples for {}, but {} for {}", count,
+              fmt::format("{} has {} samples for {}, but {} for {}", flag, count,
                           in_quotes(sets.begin()->first), own, in_quotes(input.name)),
-              "give --data NAME=PATH for each input, with as many samples in each");
+              "give " + flag + " NAME=PATH for each input, with as many samples in each");
   }
   return {count, [sets = std::move(sets)](std::int64_t index) {
             NamedTensors sample;

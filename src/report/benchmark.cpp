@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 #include "base/errors.h"
@@ -15,21 +14,6 @@ namespace pumice::report {
 namespace {
 
 constexpr int kFewestTimedRuns = 10, kMostTimedRuns = 100'000, kMostLayerRuns = 100;
-
-/// SplitMix64, since the standard library's distributions differ between its versions.
-std::uint64_t next_random_bits(std::uint64_t& state) {
-  std::uint64_t bits = state += 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
-}
-
-/// Box and Muller's transform.
-float normal_from_bits(std::uint64_t bits) {
-  const float radius = static_cast<float>((bits >> 40) + 1) * 0x1p-24f;
-  const float turn = static_cast<float>(bits & 0xffffff) * 0x1p-24f;
-  return std::sqrt(-2 * std::log(radius)) * std::cos(2 * std::numbers::pi_v<float> * turn);
-}
 
 int runs_that_fit(double ms, double ms_each, int fewest) {
   return static_cast<int>(std::clamp<double>(ms / std::max(ms_each, 1e-4), fewest, kMostTimedRuns));
@@ -105,17 +89,6 @@ Statistics statistics_of(std::vector<double> samples) {
           .mean = std::accumulate(samples.begin(), samples.end(), 0.0) / static_cast<double>(count),
           .p99 = p99,
           .max = samples.back()};
-}
-
-Tensor seeded_input(DataType type, const Ints& shape, std::uint64_t seed) {
-  const Tensor values(is_float(type) ? DataType::Float32 : DataType::UInt8, shape);
-  if (is_float(type)) {
-    for (float& value : values.elements<float>()) value = normal_from_bits(next_random_bits(seed));
-  } else {
-    const int shift = type == DataType::UInt8 || type == DataType::Int8 ? 56 : 63;
-    for (std::uint8_t& value : values.elements<std::uint8_t>()) value = next_random_bits(seed) >> shift;
-  }
-  return values.cast(type);
 }
 
 std::vector<Tensor> seeded_inputs(const Engine& engine) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/numbers.h"
+#include "io/seeded_input.h"
 #include "pumice/engine.h"
 
 namespace pumice::report {
@@ -38,9 +39,7 @@ struct Benchmark {
   double throughput_qps() const { return 1000 / statistics_of(compute_ms).mean; }
 };
 
-/// The same on every machine. Floats are standard normal, and 8-bit integers use their whole range. Other
-/// integers are 0 or 1, which suit an index as well as a mask.
-Tensor seeded_input(DataType type, const Ints& shape, std::uint64_t seed);
+using io::seeded_input;
 /// At the shapes that the engine is tuned for.
 std::vector<Tensor> seeded_inputs(const Engine& engine);
 

@@ -6,6 +6,7 @@
 #include "page.h"
 #include "report/benchmark.h"
 #include "report/comparison.h"
+#include "report/rewrite_report.h"
 #include "report/summary.h"
 
 namespace pumice::report {
@@ -77,6 +78,29 @@ Json match_json(const LayerMatch& match) {
           {"vs_time_ms", match.time_ms[1]}};
 }
 
+Json figures_json(const ModelFigures& figures) {
+  Json json = {{"bytes", figures.bytes},
+               {"operations", figures.operations},
+               {"time_ms", figures.time_ms},
+               {"time_source", "estimated"},
+               {"precision", name_of(figures.precision)},
+               {"layers", figures.layers},
+               {"dla_layers", figures.dla_layers},
+               {"dla_subgraphs", figures.dla_subgraphs}};
+  if (figures.top1) json["top1"] = *figures.top1;
+  return json;
+}
+
+Json output_error_json(const OutputError& error) {
+  return {{"name", error.name}, {"relative", error.relative}, {"largest", error.largest}};
+}
+
+Json node_decision_json(const NodeDecision& node) {
+  Json json = {{"node", node.node}};
+  json.update(decision_json(node.decision));
+  return json;
+}
+
 template <class Item, class Convert>
 Json json_list(const std::vector<Item>& items, Convert convert) {
   Json list = Json::array();
@@ -111,6 +135,21 @@ Json explanation_tree(const Explanation& explanation) {
 }
 
 }  // namespace
+
+std::string rewrite_json(const RewriteReport& report) {
+  return json_text({{"summary", report.summary},
+                    {"files", report.files},
+                    {"target", report.target},
+                    {"before", figures_json(report.before)},
+                    {"after", figures_json(report.after)},
+                    {"fit_samples", report.fit_samples},
+                    {"test_samples", report.test_samples},
+                    {"test_source", name_of(report.test_source)},
+                    {"errors", json_list(report.errors, output_error_json)},
+                    {"counts", report.counts},
+                    {"nodes", json_list(report.nodes, node_decision_json)},
+                    {"decisions", json_list(report.decisions, decision_json)}});
+}
 
 std::string json_string(const std::string& text) {
   return Json(text).dump(-1, ' ', true, Json::error_handler_t::replace);

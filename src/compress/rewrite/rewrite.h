@@ -29,6 +29,8 @@ class Rewrite {
   RewriteReport finish();
 
  private:
+  void hold_out(const RewriteOptions& options);
+
   onnx::ModelFile original_;
   std::string output_path_;
   Samples fit_, test_;

@@ -32,6 +32,7 @@ class ModelRunner {
  private:
   onnx::ModelFile model_;
   BuildOptions options_;
+  std::optional<Engine> engine_;
   std::optional<Context> context_;
 };
 

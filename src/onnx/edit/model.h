@@ -66,15 +66,15 @@ class Model {
   void set_attribute(const Node& node, const std::string& name, AttributeValue value);
   /// Whatever reads its outputs must be given others before the model is written.
   void remove(const Node& node);
-  /// Removes a node whose first output is the same as `tensor`. Where that output is pinned, `tensor` takes its
-  /// name if it can, and otherwise the node stays as an Identity. It gives the name that remains.
+  /// Removes a node whose first output is the same as `tensor`. Where that output is pinned, `tensor` takes
+  /// its name if it can, and otherwise the node stays as an Identity. It gives the name that remains.
   std::string bypass(const Node& node, std::string tensor);
   /// A node's output that is not pinned takes a name that nothing has, for its readers too.
   void rename(std::string tensor, const std::string& name);
   /// Removes the nodes and initializers that the outputs do not need.
   void remove_dead_code();
 
-  /// Restates every node, those of subgraphs and functions too, in `opset`, which is at most 19, unless the
+  /// Restates every node, those of subgraphs and functions too, in `opset`, which is 13 to 19, unless the
   /// model's is already as high. It refuses a node that has no equal there.
   void raise_opset(std::int64_t opset, const BuildOptions& shapes);
 

@@ -1,0 +1,221 @@
+#include "compress/rewrite/rewrite.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "api/building.h"
+#include "base/errors.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "compress/rewrite/run_samples.h"
+#include "io/seeded_input.h"
+#include "plan/compile.h"
+
+namespace pumice {
+namespace {
+
+constexpr std::int64_t kHeldOutStride = 16, kMostHeldOut = 128, kFewestToHoldOut = 8, kSeededSamples = 4;
+
+onnx::ModelFile read_rewritable(const std::string& path) {
+  if (is_engine_file(path))
+    bad_input("usage", in_quotes(path) + " is an engine, and only an ONNX file can be rewritten",
+              "give the model that it was built from");
+  return onnx::read_model(path);
+}
+
+/// Plans a model that does nothing, so that a misspelt target is refused before the long work.
+void check_target(const BuildOptions& build) {
+  Graph graph;
+  graph.add_output("y", graph.add_input("x", {DataType::Float32, {1, 1, 1, 1}}));
+  compile(std::move(graph), {.device = build.device,
+                             .target = build.target,
+                             .precision = build.precision,
+                             .tune = false,
+                             .plan_only = true,
+                             .dla = {.core = build.dla.core, .jetpack = build.dla.jetpack}});
+}
+
+Samples some_of(const Samples& samples, const Ints& indices) {
+  return {std::ssize(indices),
+          [read = samples.read, indices](std::int64_t i) { return read(indices.at(i)); }};
+}
+
+Samples seeded_samples(const onnx::ModelFile& model, const BuildOptions& build) {
+  std::vector<TensorInfo> inputs;
+  const Graph graph = onnx::import_model(model, build);
+  for (const ValueId id : graph.inputs()) {
+    inputs.push_back({graph.value(id).name, graph.type(id).element});
+    for (const Dim& size : graph.type(id).shape) inputs.back().shape.push_back(size.optimum(graph.symbols));
+  }
+  return {kSeededSamples, [inputs](std::int64_t index) {
+            NamedTensors sample;
+            for (const TensorInfo& input : inputs)
+              sample[input.name] =
+                  io::seeded_input(input.type, input.shape, index * inputs.size() + sample.size());
+            return sample;
+          }};
+}
+
+void take_open_shapes(const onnx::ModelFile& model, const NamedTensors& sample, BuildOptions& build) {
+  const std::vector<onnx::DeclaredInput> inputs = onnx::declared_inputs(model);
+  if (inputs.size() == 1 && build.shapes.contains("")) return;
+  for (const onnx::DeclaredInput& input : inputs) {
+    const auto given = sample.find(input.name);
+    if (given == sample.end() || build.values.contains(input.name) || build.max_shapes.contains(input.name) ||
+        build.min_shapes.contains(input.name))
+      continue;
+    Ints shape = given->second.shape();
+    if (input.has_rank && shape.size() != input.shape.size()) continue;
+    for (std::size_t axis = 0; axis < input.shape.size(); ++axis)
+      if (input.shape[axis] >= 0) shape[axis] = input.shape[axis];
+    build.shapes.try_emplace(input.name, shape);
+  }
+}
+
+std::int64_t labels_matched(const Tensor& scores, std::span<const std::int64_t> labels) {
+  const std::vector<float> values = to_floats(scores);
+  const std::int64_t classes = std::ssize(values) / std::ssize(labels);
+  // Some models give the class itself.
+  const bool gives_class = classes == 1 && !is_float(scores.type());
+  std::int64_t matched = 0;
+  for (std::int64_t row = 0; row < std::ssize(labels); ++row) {
+    if (!gives_class && (labels[row] < 0 || labels[row] >= classes))
+      bad_input("labels-range",
+                fmt::format("a label is {}, but the model's first output is {}, so the classes are 0 to {}",
+                            labels[row], shape_text(scores.shape()), classes - 1),
+                "number the classes from 0, in the order of the model's scores");
+    const auto start = values.begin() + row * classes;
+    const std::int64_t best =
+        gives_class ? static_cast<std::int64_t>(*start) : std::max_element(start, start + classes) - start;
+    matched += static_cast<std::int64_t>(best == labels[row]);
+  }
+  return matched;
+}
+
+void estimate_figures(const Engine& engine, ModelFigures& figures) {
+  figures = {.bytes = figures.bytes, .precision = engine.build_options().precision, .top1 = figures.top1};
+  for (const Layer& layer : engine.layers()) {
+    figures.operations += layer.operations / (layer.sparsity && layer.sparsity->used ? 2 : 1);
+    figures.time_ms += layer.time_ms;
+    ++figures.layers;
+    figures.dla_layers += static_cast<int>(layer.device == Device::Dla);
+    figures.dla_subgraphs = std::max(figures.dla_subgraphs, layer.dla_subgraph + 1);
+  }
+}
+
+std::int64_t bytes_of_model(const onnx::ModelFile& model) {
+  std::map<const std::byte*, std::size_t> files{{model.proto.data(), model.proto.size()}};
+  for (const auto& entry : model.external) files[entry.second.data()] = entry.second.size();
+  std::size_t bytes = 0;
+  for (const auto& file : files) bytes += file.second;
+  return static_cast<std::int64_t>(bytes);
+}
+
+}  // namespace
+
+std::string_view name_of(TestSource source) {
+  switch (source) {
+    case TestSource::TestData: return "test-data";
+    case TestSource::HeldOut: return "held-out";
+    default: return "seeded";
+  }
+}
+
+Engine planned_engine(const onnx::ModelFile& model, BuildOptions options) {
+  options.plan_only = options.strip = true;
+  options.tune = false;
+  options.progress = nullptr;
+  options.notice = nullptr;
+  return build_engine(model, options, {.threads = options.threads});
+}
+
+Rewrite::Rewrite(const std::string& model_path, std::string output_path, const RewriteOptions& options,
+                 DataUse use)
+    : original_(read_rewritable(model_path)),
+      output_path_(std::move(output_path)),
+      model(original_),
+      before(options.build) {
+  model.check_output(output_path_);
+  check_target(before);
+  const Samples& labelled = options.test_data.count > 0 ? options.test_data : options.data;
+  if (labelled.count > 0)
+    take_open_shapes(original_, (options.data.count > 0 ? options.data : labelled).read(0), before);
+  after = before;
+  if (!options.labels.empty() && std::ssize(options.labels) != labelled.count)
+    bad_input("labels-count",
+              fmt::format("there are {} labels for {} samples", options.labels.size(), labelled.count),
+              "give one label for each sample of --test-data or, without that, of --data");
+
+  if (use == DataUse::Fit) fit_ = options.data;
+  if (options.test_data.count > 0 || (use == DataUse::TestOnly && labelled.count > 0)) {
+    test_ = labelled;
+    labels_ = options.labels;
+    report.test_source = TestSource::TestData;
+  } else if (options.data.count >= kFewestToHoldOut) {
+    hold_out(options);
+  } else if (!options.labels.empty()) {
+    bad_input("labels-count",
+              fmt::format("{} samples are too few to hold any out for the labels", labelled.count),
+              "give other samples as --test-data");
+  } else {
+    test_ = seeded_samples(original_, before);
+  }
+  report.fit_samples = fit_.count;
+  report.test_samples = test_.count;
+}
+
+/// They are spread evenly, since a folder is often in the order of its classes.
+void Rewrite::hold_out(const RewriteOptions& options) {
+  const std::int64_t count = options.data.count;
+  const std::int64_t stride = count / std::clamp<std::int64_t>(count / kHeldOutStride, 1, kMostHeldOut);
+  Ints fitted, held;
+  for (std::int64_t i = 0; i < count; ++i) ((i + 1) % stride == 0 ? held : fitted).push_back(i);
+  fit_ = some_of(options.data, fitted);
+  test_ = some_of(options.data, held);
+  if (!options.labels.empty())
+    for (const std::int64_t index : held) labels_.push_back(options.labels[index]);
+  report.test_source = TestSource::HeldOut;
+}
+
+void Rewrite::compare() {
+  model.remove_dead_code();
+  ModelRunner old_model(original_, before), new_model(model.to_file(), after);
+  ErrorSums sums;
+  std::int64_t old_matches = 0, new_matches = 0;
+  for_each_batch(original_, test_, [&](const SampleBatch& batch) {
+    const std::vector<Tensor> old_outputs = old_model.run(batch), new_outputs = new_model.run(batch);
+    sums.add(old_outputs, new_outputs);
+    if (!labels_.empty()) {
+      const Tensor& first = batch.inputs.begin()->second;
+      if (first.rank() > 1 && first.shape()[0] != batch.size)
+        bad_input("labels-count",
+                  fmt::format("a sample is a whole batch, {}, and has one label", shape_text(first.shape())),
+                  "give the samples one to a file, or stacked in one .npy");
+      const auto labels = std::span(labels_).subspan(batch.first, batch.count);
+      old_matches += labels_matched(old_outputs[0], labels);
+      new_matches += labels_matched(new_outputs[0], labels);
+    }
+    if (before.progress) before.progress("comparing the models", batch.first + batch.count, test_.count);
+  });
+  report.errors = sums.errors();
+  for (std::size_t i = 0; i < report.errors.size(); ++i) report.errors[i].name = model.outputs().at(i);
+  if (labels_.empty()) return;
+  report.before.top1 = static_cast<double>(old_matches) / static_cast<double>(labels_.size());
+  report.after.top1 = static_cast<double>(new_matches) / static_cast<double>(labels_.size());
+}
+
+RewriteReport Rewrite::finish() {
+  if (report.errors.empty()) compare();
+  const Engine engine = planned_engine(original_, before);
+  report.target = engine.target();
+  estimate_figures(engine, report.before);
+  estimate_figures(planned_engine(model.to_file(), after), report.after);
+  report.files = model.save(output_path_, before);
+  report.before.bytes = bytes_of_model(original_);
+  for (const std::string& path : report.files)
+    if (is_regular_file(path))
+      report.after.bytes += static_cast<std::int64_t>(std::filesystem::file_size(path));
+  return report;
+}
+
+}  // namespace pumice
