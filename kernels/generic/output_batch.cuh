@@ -61,6 +61,14 @@ DEVICE u32 add_sums(u32 a, u32 b) {
   return kSame<Element, i8> ? a + b : __float_as_uint(__uint_as_float(a) + __uint_as_float(b));
 }
 
+template <class Element>
+DEVICE u32 larger_sum(u32 a, u32 b) {
+  if constexpr (kSame<Element, i8>)
+    return maximum(int(a), int(b));
+  else
+    return __float_as_uint(maximum(__uint_as_float(a), __uint_as_float(b)));
+}
+
 // The first 16-byte chunk of input channels that a tile of a grouped convolution reads.
 template <class P>
 DEVICE u32 first_input_chunk(const P& p, u32 first_channel) {

@@ -92,12 +92,6 @@ struct Stem {
     pin(d);
   }
 
-  DEVICE static u32 larger(u32 a, u32 b) {
-    if constexpr (kSame<Element, i8>)
-      return maximum(int(a), int(b));
-    else
-      return __float_as_uint(maximum(__uint_as_float(a), __uint_as_float(b)));
-  }
   static constexpr u32 kLeast = kSame<Element, i8> ? 0x80000000 : 0xff800000;
 
   // Lane t gets pooled columns 4j + t. A window of 3 starts at the second column of the lane to its left.
@@ -111,10 +105,10 @@ struct Stem {
     for (int j = 0; j < kGroups; ++j)
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        pooled[j][half] = larger(sum(j, half, 0), sum(j, half, 1));
+        pooled[j][half] = larger_sum<Element>(sum(j, half, 0), sum(j, half, 1));
         if constexpr (P::kWindow == 3) {
           const u32 sent = t < 3 ? sum(j, half, 1) : j > 0 ? sum(j - 1, half, 1) : kLeast;
-          pooled[j][half] = larger(pooled[j][half], __shfl_sync(~0u, sent, t + 3, 4));
+          pooled[j][half] = larger_sum<Element>(pooled[j][half], __shfl_sync(~0u, sent, t + 3, 4));
         }
       }
   }
@@ -166,7 +160,7 @@ struct Stem {
       if (exists)
 #pragma unroll
         for (int i = 0; i < 2 * kGroups; ++i)
-          best[i / 2][i % 2] = larger(best[i / 2][i % 2], pooled[i / 2][i % 2]);
+          best[i / 2][i % 2] = larger_sum<Element>(best[i / 2][i % 2], pooled[i / 2][i % 2]);
       if (!ends_window) continue;
       store_row(best, constants, channel, first_y + (row + 1 - P::kWindow) / 2);
 #pragma unroll

@@ -80,6 +80,22 @@ double Epilogue::instructions() const {
   return count;
 }
 
+bool never_falls(const Expr& expr) {
+  auto constant_at = [&](const Term& term, int arg) {
+    return expr.terms[term.args[arg]].op == ScalarOp::Constant;
+  };
+  return std::all_of(expr.terms.begin(), expr.terms.end(), [&](const Term& term) {
+    if (term.op == ScalarOp::LeakyRelu) return constant_at(term, 1) && expr.terms[term.args[1]].real >= 0;
+    return term.op == ScalarOp::Accumulator || term.op == ScalarOp::Constant || term.op == ScalarOp::Relu ||
+           term.op == ScalarOp::Min || term.op == ScalarOp::Max;
+  });
+}
+
+int most_channel_words(const Epilogue& epilogue) {
+  const bool may_scale = !epilogue.scale.empty() || epilogue.output.view.type.quantization;
+  return static_cast<int>(std::bit_ceil((may_scale ? 2 : 1) + epilogue.channel_operands.size()));
+}
+
 void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, std::int64_t padded_channels) {
   const Type& result = epilogue.output.view.type;
   const float inverse_scale = result.quantization ? 1 / result.quantization->scales.at(0) : 1;

@@ -24,6 +24,12 @@ struct Epilogue {
   double instructions() const;
 };
 
+/// Whether its result never falls as the accumulator rises, so that a max pool may come before it.
+bool never_falls(const Expr& expr);
+
+/// Of the table of constants, for each channel.
+int most_channel_words(const Epilogue& epilogue);
+
 /// Writes what every kernel needs, for a thread that has `lanes` results at a time. The table of channel
 /// constants is padded to `padded_channels`.
 void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, std::int64_t padded_channels);

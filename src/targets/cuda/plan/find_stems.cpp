@@ -33,17 +33,6 @@ bool has_narrow_input(const Graph& graph, const Node& node) {
   return is_narrow_input(problem, weights[1].value());
 }
 
-bool never_falls(const Expr& expr) {
-  auto constant_at = [&](const Term& term, int arg) {
-    return expr.terms[term.args[arg]].op == ScalarOp::Constant;
-  };
-  return std::all_of(expr.terms.begin(), expr.terms.end(), [&](const Term& term) {
-    if (term.op == ScalarOp::LeakyRelu) return constant_at(term, 1) && expr.terms[term.args[1]].real >= 0;
-    return term.op == ScalarOp::Accumulator || term.op == ScalarOp::Constant || term.op == ScalarOp::Relu ||
-           term.op == ScalarOp::Min || term.op == ScalarOp::Max;
-  });
-}
-
 std::optional<Decision> why_not_stem(const Graph& graph, const Node& conv, const Node& pool_node) {
   const Pool& pool = *pool_node.as<Pool>();
   const Window& window = pool.window;
