@@ -15,6 +15,8 @@ struct QuantizeOptions {
   double max_error = 0;
   /// Nodes that stay in floating point, by names in which `*` stands for any text.
   std::vector<std::string> keep_float;
+  /// Keep the weights as floats, behind a QuantizeLinear, rather than as INT8 codes.
+  bool float_weights = false;
 };
 
 /// Writes an INT8 Q/DQ model. Its scales are measured on `common.data`, unless `common.build.calib` has them.
@@ -25,6 +27,9 @@ struct StripQdqOptions {
   /// Where to write the layers that are left in FP16, as trtexec's --layerPrecisions takes them. Empty is
   /// nowhere.
   std::string layer_precisions_path;
+  /// Give the scale 1 to a convolution's output that only a residual Add reads. NVIDIA's DLA compiler takes
+  /// that to mean "fuse these".
+  bool unit_add_scales = false;
 };
 
 /// Writes a Q/DQ model without its Q/DQ nodes, and their scales as a calibration cache.

@@ -9,7 +9,7 @@
 
 namespace pumice::cli {
 
-void CalibrateCommand::run() const {
+CalibrationOptions calibration_options(const std::string& method, double percentile) {
   CalibrationOptions options{.method = parse_calibration_method(method)};
   if (percentile != 0) {
     if (!method.empty() && options.method != CalibrationMethod::Percentile)
@@ -17,6 +17,11 @@ void CalibrateCommand::run() const {
                 "leave one of them out");
     options = {CalibrationMethod::Percentile, percentile};
   }
+  return options;
+}
+
+void CalibrateCommand::run() const {
+  const CalibrationOptions options = calibration_options(method, percentile);
   Model model(build);
   model.check_output(output);
   const Samples samples = model.samples();

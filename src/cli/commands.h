@@ -50,6 +50,9 @@ struct CalibrateCommand {
   void run() const;
 };
 
+/// From --method and --percentile, which are empty and 0 unless given.
+CalibrationOptions calibration_options(const std::string& method, double percentile);
+
 void print_devices();
 
 }  // namespace pumice::cli

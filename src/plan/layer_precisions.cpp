@@ -10,7 +10,13 @@
 namespace pumice {
 namespace {
 
-/// Only `*` is special, since names are full of brackets and dots.
+bool node_matches(std::string_view pattern, const Node& node) {
+  return std::any_of(node.origin.sources.begin(), node.origin.sources.end(),
+                     [&](const Source& source) { return name_matches(pattern, source.name); });
+}
+
+}  // namespace
+
 bool name_matches(std::string_view pattern, std::string_view name) {
   const std::size_t first_star = pattern.find('*'), last_star = pattern.rfind('*');
   if (first_star == std::string_view::npos) return pattern == name;
@@ -28,13 +34,6 @@ bool name_matches(std::string_view pattern, std::string_view name) {
   }
   return true;
 }
-
-bool node_matches(std::string_view pattern, const Node& node) {
-  return std::any_of(node.origin.sources.begin(), node.origin.sources.end(),
-                     [&](const Source& source) { return name_matches(pattern, source.name); });
-}
-
-}  // namespace
 
 const LayerPrecision* pinned_precision(const Node& node, const BuildOptions& options) {
   const LayerPrecision* last = nullptr;

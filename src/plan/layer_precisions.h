@@ -6,6 +6,9 @@
 
 namespace pumice {
 
+/// Only `*` is special, since names are full of brackets and dots.
+bool name_matches(std::string_view pattern, std::string_view name);
+
 /// The last that matches one of the node's ONNX nodes, or null.
 const LayerPrecision* pinned_precision(const Node& node, const BuildOptions& options);
 

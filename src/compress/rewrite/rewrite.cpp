@@ -24,15 +24,17 @@ onnx::ModelFile read_rewritable(const std::string& path) {
 }
 
 /// Plans a model that does nothing, so that a misspelt target is refused before the long work.
-void check_target(const BuildOptions& build) {
+Device device_of_build(const BuildOptions& build) {
   Graph graph;
   graph.add_output("y", graph.add_input("x", {DataType::Float32, {1, 1, 1, 1}}));
-  compile(std::move(graph), {.device = build.device,
-                             .target = build.target,
-                             .precision = build.precision,
-                             .tune = false,
-                             .plan_only = true,
-                             .dla = {.core = build.dla.core, .jetpack = build.dla.jetpack}});
+  const Plan plan =
+      compile(std::move(graph), {.device = build.device,
+                                 .target = build.target,
+                                 .precision = build.precision,
+                                 .tune = false,
+                                 .plan_only = true,
+                                 .dla = {.core = build.dla.core, .jetpack = build.dla.jetpack}});
+  return plan.device != Device::Auto ? plan.device : plan.segments.at(0).device;
 }
 
 Samples some_of(const Samples& samples, const Ints& indices) {
@@ -121,6 +123,12 @@ std::string_view name_of(TestSource source) {
   }
 }
 
+Samples spread_samples(const Samples& samples, std::int64_t most) {
+  Ints indices(std::min(samples.count, most));
+  for (std::int64_t i = 0; i < std::ssize(indices); ++i) indices[i] = i * samples.count / std::ssize(indices);
+  return some_of(samples, indices);
+}
+
 Engine planned_engine(const onnx::ModelFile& model, BuildOptions options) {
   options.plan_only = options.strip = true;
   options.tune = false;
@@ -136,7 +144,7 @@ Rewrite::Rewrite(const std::string& model_path, std::string output_path, const R
       model(original_),
       before(options.build) {
   model.check_output(output_path_);
-  check_target(before);
+  device_ = device_of_build(before);
   const Samples& labelled = options.test_data.count > 0 ? options.test_data : options.data;
   if (labelled.count > 0)
     take_open_shapes(original_, (options.data.count > 0 ? options.data : labelled).read(0), before);

@@ -23,6 +23,9 @@ class Rewrite {
   /// The data, less what is held out. There may be none.
   const Samples& fit_samples() const { return fit_; }
 
+  /// The target's.
+  Device device() const { return device_; }
+
   /// Fills in the report's errors and top-1. finish() does it, unless this has.
   void compare();
   /// Estimates both models, writes the new one, and gives the report.
@@ -33,6 +36,7 @@ class Rewrite {
 
   onnx::ModelFile original_;
   std::string output_path_;
+  Device device_ = Device::Auto;
   Samples fit_, test_;
   std::vector<std::int64_t> labels_;
 
@@ -42,6 +46,9 @@ class Rewrite {
   /// What each model's time is estimated under. Outputs are compared in FP32, or in INT8 given a `calib`.
   BuildOptions before, after;
 };
+
+/// At most `most` of the samples, spread evenly.
+Samples spread_samples(const Samples& samples, std::int64_t most);
 
 /// The layers that the model would have under `options`, with estimated times. It compiles no kernel, and the
 /// target need not be present.

@@ -18,6 +18,10 @@ class Tensors {
   const Ints& shape(const std::string& tensor) const;
   /// Whether its values depend on the model's inputs, or on their shapes where the model leaves any open.
   bool varies(const std::string& tensor) const;
+  /// Whether they are two names for one value, as an Identity's input and output are.
+  bool is_alias(const std::string& a, const std::string& b) const {
+    return has(a) && has(b) && entry(a).value == entry(b).value;
+  }
   /// Its value if it does not vary, however it is computed: through Reshape, Transpose, Q/DQ and so on.
   std::optional<Tensor> constant(const std::string& tensor) const;
   /// Also what follows from the inputs' shapes, at these shapes.

@@ -1,0 +1,233 @@
+#include "pumice/quantize.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "compress/calibration.h"
+#include "compress/histogram.h"
+#include "compress/quantize/sensitivity.h"
+#include "plan/calibrated_scales.h"
+#include "plan/layer_precisions.h"
+
+namespace pumice::qdq {
+namespace {
+
+const Rule kQuantizeLayer("quantize-layer",
+                          "`quantize` puts Q/DQ nodes on a Conv, ConvTranspose, Gemm or MatMul of the main "
+                          "graph whose weights are finite "
+                          "float constants and whose data has a scale.");
+const Rule kKeepFloat("quantize-keep-float", "A layer that --keep-float names gets no Q/DQ nodes.");
+const Rule kErrorLimit(
+    "quantize-error-limit",
+    "--max-error holds on the samples that were fitted to. On others the error may be larger.");
+const Rule kRaisedOpset(
+    "quantize-opset",
+    "A scale for each channel needs opset 13, and FP16 scales need 19, so an older model is "
+    "restated in that opset.");
+
+void refuse_quantized(const onnx::edit::Model& model) {
+  for (const EditNode* node : model.nodes())
+    if (is_quantize(*node) || is_dequantize(*node) || computes_on_codes(*node))
+      bad_input("already-quantized", "the model is quantized already: it has " + describe(*node),
+                "build it as it is, or remove its Q/DQ nodes first with `pumice strip-qdq`");
+}
+
+void check_patterns(const onnx::edit::Model& model, const std::vector<std::string>& patterns) {
+  std::vector<const EditNode*> products = model.nodes();
+  std::erase_if(products, [](const EditNode* node) { return !is_product_node(*node); });
+  for (const std::string& pattern : patterns)
+    if (!products.empty() && std::none_of(products.begin(), products.end(), [&](const EditNode* node) {
+          return name_matches(pattern, node->name);
+        }))
+      bad_input("keep-float",
+                fmt::format("--keep-float {} matches no convolution or matrix product", in_quotes(pattern)),
+                fmt::format("give a node's whole name, such as {}, with * for any text",
+                            in_quotes(products[0]->name)));
+}
+
+/// The reason that needs no scales, for a node with weights or with nodes inside.
+std::optional<Decision> why_never_int8(const Editor& editor, const EditNode& node,
+                                       const QuantizeOptions& options) {
+  if (is_one_of(node, {"If", "Loop", "Scan"}))
+    return kQuantizeLayer.declined("the layers inside it stay in floating point",
+                                   "export the model without that control flow, by tracing it");
+  if (!node.domain.empty())
+    return kQuantizeLayer.declined("it is a function or a custom operator, and stays in floating point",
+                                   "write a function's nodes out with onnx.inliner");
+  if (!is_product_node(node)) return kQuantizeLayer.declined(printable(node.op_type) + " has no INT8 form");
+  for (const std::string& pattern : options.keep_float)
+    if (name_matches(pattern, node.name))
+      return kKeepFloat.declined("it matches --keep-float " + in_quotes(pattern));
+  const std::optional<Tensor> weights = editor.constant(node.input(1));
+  if (!weights)
+    return kQuantizeLayer.declined(in_quotes(node.input(1)) + ", its second input, is not a constant");
+  if (weights->type() != DataType::Float32 && weights->type() != DataType::Float16)
+    return kQuantizeLayer.declined(fmt::format("its weights are {}", name_of(weights->type())),
+                                   "export the model in float32");
+  if (weights->count() == 0 || weights->rank() < 2 || (node.is("MatMul") && weights->rank() != 2))
+    return kQuantizeLayer.declined(
+        fmt::format("its weights are {}, not one matrix", shape_text(weights->shape())));
+  if (std::isinf(largest_magnitude(to_floats(*weights))))
+    return kQuantizeLayer.declined(in_quotes(node.input(1)) + " holds a weight that is not finite");
+  return std::nullopt;
+}
+
+std::set<int> candidate_layers(const Editor& editor, const QuantizeOptions& options,
+                               std::vector<NodeDecision>& declined) {
+  std::set<int> layers;
+  for (const EditNode* node : editor.model.nodes()) {
+    if (!is_product_node(*node) && node->domain.empty() &&
+        !is_one_of(*node, {"If", "Loop", "Scan", "LSTM", "GRU", "RNN", "Einsum", "Attention"}))
+      continue;
+    // A product of constants is worked out as the model is built.
+    if (is_product_node(*node) && !editor.tensors.varies(node->output())) continue;
+    if (std::optional<Decision> obstacle = why_never_int8(editor, *node, options)) {
+      declined.push_back({node->name, std::move(*obstacle)});
+    } else {
+      layers.insert(node->id);
+    }
+  }
+  return layers;
+}
+
+void require_layers(const std::set<int>& layers, const std::vector<NodeDecision>& declined) {
+  if (!layers.empty()) return;
+  if (declined.empty())
+    bad_input("nothing-to-quantize", "the model has no convolution or matrix product to run in INT8",
+              "build it with --precision fp16 instead");
+  const Decision& last = declined.back().decision;
+  bad_input("nothing-to-quantize",
+            fmt::format("no layer can run in INT8; for {}, {}", in_quotes(declined.back().node), last.why),
+            last.fix.empty() ? "build the model with --precision fp16 instead" : last.fix);
+}
+
+TensorNumbers activation_scales(Rewrite& rewrite, const Editor& editor, TensorNumbers scales,
+                                const CalibrationOptions& how) {
+  BuildOptions build = rewrite.build();
+  build.notice = nullptr;
+  if (build.device == Device::Dla) build.device = Device::Auto;
+  std::vector<Decision>& decisions = rewrite.report.decisions;
+  if (scales.empty()) {
+    Calibration calibration = calibrate(source_of(rewrite.original()), rewrite.fit_samples(), how, build);
+    decisions.insert(decisions.end(), calibration.decisions.begin(), calibration.decisions.end());
+    scales = std::move(calibration.scales);
+  } else {
+    Graph graph = onnx::import_model(rewrite.original(), build);
+    graph.decisions.clear();
+    build.precision = Precision::Int8;
+    build.calib = std::move(scales);
+    scales = usable_scales(graph, build);
+    decisions.insert(decisions.end(), graph.decisions.begin(), graph.decisions.end());
+  }
+  // The importer sees through a node that changes nothing, so its output has not been measured under its
+  // name.
+  for (const EditNode* node : editor.model.nodes())
+    for (const std::string& output : node->outputs)
+      if (scales.contains(node->input(0)) && editor.tensors.is_alias(output, node->input(0)))
+        scales.emplace(output, scales.at(node->input(0)));
+  return scales;
+}
+
+void drop_unscaled(const Editor& editor, const TensorNumbers& scales, std::set<int>& layers,
+                   std::vector<NodeDecision>& declined) {
+  std::erase_if(layers, [&](int id) {
+    const EditNode& node = editor.model.node(id);
+    if (scales.contains(node.input(0))) return false;
+    declined.push_back(
+        {node.name, kQuantizeLayer.declined(in_quotes(node.input(0)) + ", its data, has no scale")});
+    return true;
+  });
+}
+
+void raise_opset_for_qdq(Rewrite& rewrite) {
+  const onnx::edit::Tensors tensors(rewrite.model, rewrite.build());
+  std::int64_t needed = 13;
+  for (const EditNode* node : rewrite.model.nodes())
+    if (is_product_node(*node) && tensors.type(node->output()) == DataType::Float16) needed = 19;
+  if (rewrite.model.opset() >= needed) return;
+  rewrite.report.decisions.push_back(kRaisedOpset.applied(
+      fmt::format("the opset goes from {} to {}, for its Q/DQ nodes", rewrite.model.opset(), needed)));
+  rewrite.model.raise_opset(needed, rewrite.build());
+}
+
+void report_placement(const Editor& editor, const Placement& placement, RewriteReport& report) {
+  const std::size_t float_layers = report.nodes.size();
+  for (const int id : placement.layers) {
+    const EditNode& node = editor.model.node(id);
+    report.nodes.push_back(
+        {node.name, kQuantizeLayer.applied(fmt::format("{} has the scale {:.6g}", in_quotes(node.input(0)),
+                                                       placement.tensors.at(node.input(0)).scale))});
+  }
+  report.counts["int8_layers"] = static_cast<double>(placement.layers.size());
+  report.counts["float_layers"] = static_cast<double>(float_layers);
+  report.counts["quantized_tensors"] = static_cast<double>(placement.tensors.size());
+  report.summary = fmt::format("{} of {} layers are INT8, with Q/DQ nodes on {} activations",
+                               placement.layers.size(), report.nodes.size(), placement.tensors.size());
+}
+
+void check_request(const RewriteOptions& common, const QuantizeOptions& options) {
+  if (!(options.max_error >= 0))
+    bad_input("usage", fmt::format("--max-error is {}", options.max_error),
+              "give a relative error, such as 0.02");
+  if (common.data.count > 0) return;
+  if (common.build.calib.empty())
+    bad_input("data-empty", "there is nothing to take the scales from",
+              "give samples with --data, a few hundred if you can, or a calibration cache with --calib");
+  if (options.max_error > 0)
+    bad_input("data-empty", "--max-error needs samples to measure the error on", "give them with --data");
+}
+
+void note_error_over_limit(RewriteReport& report, double max_error) {
+  for (const OutputError& error : report.errors)
+    if (max_error > 0 && error.relative > max_error)
+      report.decisions.push_back(kErrorLimit.declined(
+          fmt::format("{} is within --max-error {} on the fitted samples, but off by {:.3g} on the others",
+                      in_quotes(error.name), max_error, error.relative),
+          "give more --data, and --test-data of the same kind, or a lower limit"));
+}
+
+RewriteReport quantize_file(const std::string& model_path, const std::string& output_path,
+                            RewriteOptions common, const QuantizeOptions& options) {
+  check_request(common, options);
+  TensorNumbers scales = std::exchange(common.build.calib, {});
+  Rewrite rewrite(model_path, output_path, common,
+                  scales.empty() || options.max_error > 0 ? DataUse::Fit : DataUse::TestOnly);
+  // INT8 is weighed against the best that the float model can do without it.
+  rewrite.before.precision = rewrite.device() == Device::Cpu ? Precision::Fp32 : Precision::Fp16;
+  rewrite.after.precision = Precision::Int8;
+  refuse_quantized(rewrite.model);
+  rewrite.model.remove_dead_code();
+  check_patterns(rewrite.model, options.keep_float);
+  raise_opset_for_qdq(rewrite);
+
+  const Editor editor(rewrite.model, rewrite.build());
+  std::vector<NodeDecision>& declined = rewrite.report.nodes;
+  std::set<int> layers = candidate_layers(editor, options, declined);
+  require_layers(layers, declined);
+  scales = activation_scales(rewrite, editor, std::move(scales), options.calibration);
+  drop_unscaled(editor, scales, layers, declined);
+  require_layers(layers, declined);
+  if (options.max_error > 0) keep_within_error(rewrite, editor, scales, options.max_error, layers);
+
+  const Placement placement = place_qdq(editor, layers, scales);
+  report_placement(editor, placement, rewrite.report);
+  rewrite.model = with_qdq(editor, placement, options.float_weights);
+  rewrite.compare();
+  note_error_over_limit(rewrite.report, options.max_error);
+  return rewrite.finish();
+}
+
+}  // namespace
+}  // namespace pumice::qdq
+
+namespace pumice {
+
+RewriteReport quantize(const std::string& model_path, const std::string& output_path,
+                       const RewriteOptions& common, const QuantizeOptions& options) {
+  return qdq::quantize_file(model_path, output_path, common, options);
+}
+
+}  // namespace pumice
