@@ -13,6 +13,7 @@ void add_commands(CLI::App& app) {
   add_bench(app);
   add_explain(app);
   add_calibrate(app);
+  add_dla_run(app);
   add_quantize(app);
   add_strip_qdq(app);
   add_command(app, "rules", "List the rules that explain names",
