@@ -20,7 +20,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+# Programs and libraries find each other by relative paths, which hold both here and wherever they are installed.
+set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries are installed, under the prefix")
+include(GNUInstallDirs)
+file(RELATIVE_PATH programs_to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/${programs_to_libraries})
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 # Designated initializers may leave fields at their defaults.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
@@ -43,8 +49,11 @@ endfunction()
 # The runtime loads and runs engines. It needs no protobuf, NVRTC or passes.
 add_library(pumice_runtime SHARED)
 pumice_sources(pumice_runtime src/base src/ir src/engine src/runtime)
-target_include_directories(pumice_runtime PUBLIC include src)
-target_link_libraries(pumice_runtime PUBLIC fmt::fmt Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+# The public headers need neither src nor fmt, so an installed package mentions neither.
+target_include_directories(pumice_runtime PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                                 $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
+target_link_libraries(pumice_runtime PUBLIC $<BUILD_INTERFACE:fmt::fmt> $<BUILD_INTERFACE:Threads::Threads>
+                      PRIVATE ${CMAKE_DL_LIBS})
 
 add_library(pumice_compiler SHARED)
 pumice_sources(pumice_compiler src/api src/passes src/reference src/plan src/compress)

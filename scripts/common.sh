@@ -1,4 +1,4 @@
-# What scripts/setup and scripts/test share. Source it from the root of the tree.
+# What the scripts share. Source it from the root of the tree.
 
 say() { echo "== $*" >&2; }
 
@@ -46,17 +46,29 @@ pip_install() {
   .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@"
 }
 
+# Configures build/, with any further arguments for CMake.
+configure() {
+  # Ubuntu 22.04's libonnx-dev leaves ONNX's schema out.
+  [[ -f /usr/include/onnx/onnx.proto ]] || pip_install --no-deps "$(grep ^onnx== tests/requirements.txt)"
+  cmake -S . -B build -G Ninja --log-level=WARNING "$@"
+}
+
 # Builds the targets, or everything, in build/.
 build() {
-  if [[ ! -f build/build.ninja ]]; then
-    # Ubuntu 22.04's libonnx-dev leaves ONNX's schema out.
-    [[ -f /usr/include/onnx/onnx.proto ]] || pip_install --no-deps "$(grep ^onnx== tests/requirements.txt)"
-    cmake -S . -B build -G Ninja --log-level=WARNING
-  fi
+  [[ -f build/build.ninja ]] || configure
   # A compiler can take 1 GB, which is more than a Jetson has for each core.
   local cores gigabytes
   cores=$(nproc) gigabytes=$(awk '/^MemTotal/ { print int($2 / 1e6) + 1 }' /proc/meminfo)
   ninja -C build -j "$((cores < gigabytes ? cores : gigabytes))" "$@"
+}
+
+# Installs what the tests need, and builds the targets with the Python package, which is then in build/python.
+build_with_python() {
+  install_packages "${build_packages[@]}" python3-dev
+  pip_install -r tests/requirements.txt
+  grep -qs '^PUMICE_PYTHON:BOOL=ON' build/CMakeCache.txt ||
+    configure -DPUMICE_PYTHON=ON -DPython_EXECUTABLE="$PWD/.venv/bin/python"
+  build "$@"
 }
 
 # Whether `pumice devices` lists this one as available.

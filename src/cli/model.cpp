@@ -134,11 +134,11 @@ void Model::check_output(const std::string& path) const {
 
 Samples Model::samples() const { return open_samples(flags_, inputs_, options_.values); }
 
-void Model::learn_from_data() {
+void Model::learn_from(const Samples& data) {
   if (uses_precision(options_, Precision::Int8) && flags_.calib.empty()) {
-    options_.calib = calibrate(source_of(onnx()), samples(), {}, options_).scales;
+    options_.calib = calibrate(source_of(onnx()), data, {}, options_).scales;
   } else if (uses_precision(options_, Precision::Fp16) || options_.precision == Precision::Int8) {
-    options_.ranges = measure_ranges(source_of(onnx()), samples(), options_);
+    options_.ranges = measure_ranges(source_of(onnx()), data, options_);
   } else {
     bad_input("usage", fmt::format("--data is given, but {} needs no data", name_of(options_.precision)),
               "add --precision fp16 or --precision int8");
@@ -146,7 +146,7 @@ void Model::learn_from_data() {
 }
 
 Engine Model::build() {
-  if (!flags_.data.empty()) learn_from_data();
+  if (!flags_.data.empty()) learn_from(samples());
   return build_engine(onnx(), options_, run_);
 }
 

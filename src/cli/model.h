@@ -26,6 +26,8 @@ class Model {
   void check_output(const std::string& path) const;
   /// Those that --data names.
   Samples samples() const;
+  /// Measures the scales or the ranges that the precision needs. build() does so for --data.
+  void learn_from(const Samples& data);
 
   /// Compiles it, even if it is an engine already.
   Engine build();
@@ -37,7 +39,6 @@ class Model {
  private:
   void open_engine(const BuildFlags& flags);
   bool keeps_engine() const;
-  void learn_from_data();
 
   BuildFlags flags_;
   std::optional<onnx::ModelFile> onnx_;

@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
+#include "cli/notices.h"
 #include "pumice/error.h"
 
 namespace pumice::cli {
@@ -54,6 +55,8 @@ StatusLine& status_line() {
   return line;
 }
 
+Notice notice_listener;
+
 constexpr std::array kInterrupts{SIGINT, SIGTERM, SIGHUP};
 std::atomic<int> held_interrupt;
 std::array<void (*)(int), kInterrupts.size()> interrupt_handlers;
@@ -66,7 +69,10 @@ void print_result(std::string_view text) {
                 "check where it goes");
 }
 
+void redirect_notices(Notice listener) { notice_listener = std::move(listener); }
+
 void print_notice(std::string_view message) {
+  if (notice_listener) return notice_listener(message);
   status_line().print(stderr, fmt::format("note: {}\n", message));
 }
 

@@ -20,6 +20,8 @@ class SampleSet {
   /// Of the slot's type and rank. Its first axis is 1, unless its file holds a whole batch.
   Tensor sample(std::int64_t index) const;
   bool has_images() const;
+  /// One for each sample. There is none for a stack.
+  const std::vector<std::string>& files() const { return files_; }
 
  private:
   Tensor stacked_sample(std::int64_t index) const;

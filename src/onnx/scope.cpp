@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/interruption.h"
 #include "base/text.h"
 #include "onnx/limits.h"
 #include "onnx/operator_table.h"
@@ -116,6 +117,7 @@ Items Scope::lower(const ModelGraph& graph, const Items& inputs) {
 }
 
 void Scope::lower_node(const ModelNode& node) {
+  interruption_point();
   Import& import = builder_.import();
   if (++import.nodes_lowered > kMostNodes) {
     bad_input("model-too-large",

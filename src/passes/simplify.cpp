@@ -1,5 +1,6 @@
 #include <array>
 
+#include "base/interruption.h"
 #include "passes/passes.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
@@ -19,8 +20,10 @@ void simplify(Graph& graph) {
   bool changed = true;
   for (int round = 0; changed && round < kMostRounds; ++round) {
     changed = false;
-    for (const auto rewrite : kRewrites)
+    for (const auto rewrite : kRewrites) {
+      interruption_point();
       if (rewrite(graph)) changed = true;
+    }
     remove_dead_code(graph);
   }
   rewrite_subgraphs(graph, simplify);

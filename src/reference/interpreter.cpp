@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/interruption.h"
 #include "base/text.h"
 #include "ir/custom_operators.h"
 #include "ir/storage.h"
@@ -153,6 +154,7 @@ void Call::index_out_of_range() const {
 
 TensorList run_node(const Graph& graph, const Node& node, std::span<const Tensor> inputs,
                     Ints& symbol_values) {
+  interruption_point();
   const Call call{graph, node, inputs, symbol_values};
   check_assumed_sizes(call);
   TensorList results = std::visit([&](const auto& op) { return run_primitive(call, op); }, node.op);

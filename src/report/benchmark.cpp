@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "base/interruption.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "report/summary.h"
@@ -106,7 +107,13 @@ Benchmark run_benchmark(const Engine& engine, const std::vector<Tensor>& inputs,
   const int runs =
       options.iterations > 0 ? options.iterations : runs_that_fit(duration_ms, ms_each, kFewestTimedRuns);
 
-  Benchmark benchmark{.compute_ms = context.time_runs(runs)};
+  Benchmark benchmark;
+  // In parts of a quarter of a second, between which it can be stopped.
+  for (int left = runs, part = runs_that_fit(250, ms_each, 10); left > 0; left -= part) {
+    interruption_point();
+    const std::vector<double> times = context.time_runs(std::min(left, part));
+    benchmark.compute_ms.insert(benchmark.compute_ms.end(), times.begin(), times.end());
+  }
   for (const Tensor& input : inputs) benchmark.input_shapes.push_back(input.shape());
   if (options.layers) {
     benchmark.layers = engine.layers();

@@ -11,14 +11,16 @@
 #include "base/files.h"
 #include "runtime/program.h"
 #include "targets/cuda/jit/kernel_library.h"
+#include "targets/cuda/jit/nvrtc_folders.h"
 #include "targets/cuda/runtime/driver.h"
 
 namespace pumice::cuda {
 namespace {
 
 constexpr const char* kInstallNvrtc =
-    "run scripts/setup, or install the CUDA toolkit (12 or 13) and set CUDA_HOME; an engine that is already "
-    "built needs neither";
+    "run scripts/setup, or `pip install nvidia-cuda-nvrtc` beside Pumice's Python package (with -cu12 for a "
+    "CUDA 12 driver), or install the CUDA toolkit and set CUDA_HOME; an engine that is already built needs "
+    "none";
 
 struct Nvrtc {
   std::string path;
@@ -44,7 +46,10 @@ std::vector<std::string> matching_paths(const std::string& pattern) {
   return paths;
 }
 
-/// The loader's own search first; then toolkits; then NVIDIA's Python package, where the set-up puts it.
+std::vector<std::string> added_nvrtc_folders;
+
+/// The loader's own search first; then toolkits; then NVIDIA's Python package, beside Pumice's or where the
+/// set-up puts it.
 std::vector<std::string> nvrtc_paths(int major) {
   const std::string name = fmt::format("libnvrtc.so.{}", major);
   std::vector<std::string> folders, paths{name};
@@ -53,8 +58,11 @@ std::vector<std::string> nvrtc_paths(int major) {
   Dl_info library{};
   if (dladdr(reinterpret_cast<void*>(&kernel_library), &library) != 0) {
     const std::string own = library.dli_fname;
-    folders.push_back(own.substr(0, own.rfind('/') + 1) + "../.venv/lib/python3*/site-packages/nvidia/*/lib");
+    const std::string own_folder = own.substr(0, own.rfind('/') + 1);
+    folders.push_back(own_folder + "../../nvidia/*/lib");
+    folders.push_back(own_folder + "../.venv/lib/python3*/site-packages/nvidia/*/lib");
   }
+  folders.insert(folders.end(), added_nvrtc_folders.begin(), added_nvrtc_folders.end());
   for (const std::string& folder : folders)
     for (std::string& path : matching_paths(fmt::format("{}/{}", folder, name)))
       paths.push_back(std::move(path));
@@ -128,6 +136,8 @@ Bytes fetch_result(const Nvrtc::Result& result, Handle program) {
 }
 
 }  // namespace
+
+void add_nvrtc_folder(std::string folder) { added_nvrtc_folders.push_back(std::move(folder)); }
 
 bool nvrtc_supports(int sm) {
   const std::vector<int>& known = require_nvrtc().architectures;

@@ -1,0 +1,144 @@
+// An ONNX file or an engine under its options, and the ways to an engine from there.
+#include "cli/model.h"
+
+#include "arrays.h"
+#include "base/errors.h"
+#include "compress/calibration.h"
+#include "flags.h"
+#include "io/input_file.h"
+#include "io/sample_set.h"
+#include "runtime/program.h"
+#include "shared_engine.h"
+
+namespace pumice::python {
+namespace {
+
+struct OpenModel {
+  OpenModel(const cli::BuildFlags& flags, nb::handle listener)
+      : model(flags), gpu(flags.gpu), names_target(!flags.target.empty()) {
+    model.options().progress = progress_to(listener);
+  }
+
+  SharedEngine* share(Engine engine) const { return new SharedEngine(std::move(engine), gpu); }
+  Samples samples(const std::optional<GivenSamples>& given) const {
+    return given ? samples_from(*given) : model.samples();
+  }
+
+  cli::Model model;
+  int gpu;
+  bool names_target;
+};
+
+nb::list describe_slots(const OpenModel& self) {
+  nb::list described;
+  for (const io::InputSlot& slot : self.model.inputs()) {
+    described.append(nb::make_tuple(slot.name, std::string(name_of(slot.type)),
+                                    slot.has_rank ? std::optional(slot.shape) : std::nullopt));
+  }
+  return described;
+}
+
+std::vector<std::string> deciding_inputs(const OpenModel& self) {
+  std::vector<std::string> names;
+  for (const io::InputSlot& slot : self.model.inputs()) {
+    if (slot.decides_shapes) names.push_back(slot.name);
+  }
+  return names;
+}
+
+void fix_values(OpenModel& self, const nb::dict& values) {
+  for (auto& [name, value] : copied_tensors(values)) self.model.options().values[name] = value;
+}
+
+void set_scales(OpenModel& self, const TensorNumbers& scales) {
+  if (!cli::uses_precision(self.model.options(), Precision::Int8))
+    bad_input("usage", "calib is given, but nothing is to run in INT8", "add precision=\"int8\"");
+  self.model.options().calib = scales;
+}
+
+SharedEngine* build_anew(OpenModel& self) {
+  // An engine is rebuilt for this machine, unless a target is named again.
+  if (self.model.is_engine() && !self.names_target) self.model.options().target.clear();
+  return self.share(self.model.build());
+}
+
+/// Kernels that will not be run are not compiled.
+SharedEngine* engine_to_explain(OpenModel& self, bool may_run) {
+  BuildOptions& options = self.model.options();
+  options.plan_only = options.device == Device::Cuda && (!may_run || !cuda::status().front().available);
+  return self.share(self.model.current());
+}
+
+std::pair<TensorNumbers, std::string> calibrate_model(OpenModel& self,
+                                                      const std::optional<GivenSamples>& given,
+                                                      const std::string& method, double percentile) {
+  const Calibration calibration =
+      calibrate(source_of(self.model.onnx()), self.samples(given),
+                {cli::parse_calibration_method(method), percentile}, self.model.options());
+  return {calibration.scales, calibration_cache_text(calibration)};
+}
+
+std::vector<std::string> external_locations(OpenModel& self) {
+  std::vector<std::string> locations;
+  if (self.model.is_engine()) return locations;
+  for (const auto& entry : self.model.onnx().external) locations.push_back(entry.first);
+  return locations;
+}
+
+nb::object read_input(const std::string& path, const std::string& name, const std::string& type,
+                      const std::optional<Ints>& shape, const nb::dict& flags) {
+  const io::InputSlot slot{
+      .name = name, .type = type_named(type), .shape = shape.value_or(Ints()), .has_rank = shape.has_value()};
+  const io::Preprocessing preprocessing = cli::preprocessing_from(image_flags_from(flags));
+  Tensor tensor;
+  {
+    const nb::gil_scoped_release released;
+    tensor = io::read_input_file(path, slot, preprocessing);
+  }
+  return to_numpy(tensor);
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  nb::class_<OpenModel>(module, "Model")
+      .def(
+          "__init__",
+          [](OpenModel* self, const nb::dict& flags, nb::handle listener) {
+            const cli::BuildFlags parsed = build_flags_from(flags);
+            const LongCall call;
+            new (self) OpenModel(parsed, listener);
+          },
+          nb::arg(), nb::arg().none(), nb::keep_alive<1, 3>())
+      .def("inputs", &describe_slots)
+      .def("deciding_inputs", &deciding_inputs)
+      .def("is_engine", [](const OpenModel& self) { return self.model.is_engine(); })
+      .def("external_files", &external_locations)
+      .def("fix_values", &fix_values)
+      .def("set_scales", &set_scales)
+      .def("set_ranges",
+           [](OpenModel& self, const TensorNumbers& ranges) { self.model.options().ranges = ranges; })
+      .def("scales_and_ranges",
+           [](OpenModel& self) { return std::pair(self.model.options().calib, self.model.options().ranges); })
+      .def("shapes", [](OpenModel& self) { return self.model.options().shapes; })
+      .def("specialise",
+           [](OpenModel& self, const nb::dict& inputs) { self.model.specialise(copied_tensors(inputs)); })
+      .def(
+          "learn",
+          [](OpenModel& self, const std::optional<GivenSamples>& given) {
+            self.model.learn_from(self.samples(given));
+          },
+          nb::arg().none(), Interruptible())
+      .def("calibrate", &calibrate_model, nb::arg().none(), nb::arg(), nb::arg(), Interruptible())
+      .def("build", &build_anew, Interruptible())
+      .def(
+          "ready", [](OpenModel& self) { return self.share(self.model.ready()); }, Interruptible())
+      .def("to_explain", &engine_to_explain, Interruptible());
+
+  module.def("read_input", &read_input, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def(
+      "sample_files", [](const std::string& folder) { return io::SampleSet(folder, {}, {}).files(); },
+      Interruptible());
+}
+
+}  // namespace pumice::python

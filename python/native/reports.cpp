@@ -1,0 +1,64 @@
+// Benchmarks and explanations, as the command line writes them.
+#include "arrays.h"
+#include "base/files.h"
+#include "cli/input_tensors.h"
+#include "report/benchmark.h"
+#include "report/classes.h"
+#include "report/comparison.h"
+#include "shared_engine.h"
+
+namespace pumice::python {
+namespace {
+
+using TextAndJson = std::pair<std::string, std::string>;
+
+TextAndJson bench_engine(const SharedEngine& shared, const nb::dict& inputs, const InputShapes& shapes,
+                         int iterations, double duration_s, double warmup_ms, bool layers) {
+  const NamedTensors given = copied_tensors(inputs);
+  const LongCall call;
+  const Engine& engine = shared.engine();
+  const report::Benchmark benchmark = report::run_benchmark(
+      engine, cli::complete_inputs(engine, given, shapes),
+      {.iterations = iterations, .duration_s = duration_s, .warmup_ms = warmup_ms, .layers = layers});
+  return {report::benchmark_text(engine, benchmark), report::benchmark_json(engine, benchmark)};
+}
+
+report::Explanation explain_engine(const SharedEngine& shared, const nb::dict& inputs,
+                                   const InputShapes& shapes, bool runs) {
+  const NamedTensors given = copied_tensors(inputs);
+  const LongCall call;
+  const Engine& engine = shared.engine();
+  return report::explain(engine,
+                         runs ? std::optional(cli::complete_inputs(engine, given, shapes)) : std::nullopt);
+}
+
+TextAndJson compare_explanations(const report::Explanation& first, const report::Explanation& second,
+                                 const std::string& first_title, const std::string& second_title) {
+  const report::Comparison comparison = report::compare(first, second);
+  return {report::comparison_text(comparison, {first_title, second_title}),
+          report::comparison_json(comparison)};
+}
+
+std::string top_classes(const nb::dict& scores, const std::string& labels_path, int top) {
+  const std::vector<std::string> labels =
+      report::parse_labels(read_file(labels_path, "labels file").text(), labels_path);
+  return report::top_classes_text(copied_tensors(scores).at("scores"), labels, top, {});
+}
+
+}  // namespace
+
+void bind_reports(nb::module_& module) {
+  using Self = const report::Explanation&;
+  nb::class_<report::Explanation>(module, "Explanation")
+      .def("text", [](Self self) { return report::explanation_text(self); })
+      .def("json", [](Self self) { return report::explanation_json(self); })
+      .def("html", [](Self self, const std::string& title) { return report::explanation_html(self, title); })
+      .def("story", [](Self self, const std::string& name) { return report::layer_story(self, name); })
+      .def("compare", &compare_explanations);
+  module.def("bench", &bench_engine);
+  module.def("explain", &explain_engine);
+  module.def("top_classes", &top_classes);
+  module.def("rules", [] { return report::rules_markdown(); });
+}
+
+}  // namespace pumice::python

@@ -1,0 +1,235 @@
+"""A compiled model."""
+
+from __future__ import annotations
+
+import logging
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import numpy as np
+
+from pumice import _native
+from pumice._arrays import GENERIC, Array, Library, dtype_named, library_of, to_numpy
+from pumice._errors import BadInputError, DeviceUnavailableError, Error
+from pumice._inputs import by_name
+from pumice._options import ImageOptions, Path, flags_of, in_range, path_text
+from pumice._reports import Benchmark, Explanation
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. The engine is tuned for `shape`, and takes the range about it."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    min_shape: tuple[int, ...]
+    max_shape: tuple[int, ...]
+
+    @property
+    def open_shape(self) -> list[int]:
+        """With -1 for each size that may vary."""
+        return [low if low == high else -1 for low, high in zip(self.min_shape, self.max_shape, strict=True)]
+
+
+def _infos(described: list[tuple[str, str, list[int], list[int], list[int]]]) -> tuple[TensorInfo, ...]:
+    return tuple(
+        TensorInfo(name, dtype_named(type_name), tuple(shape), tuple(low), tuple(high))
+        for name, type_name, shape, low, high in described
+    )
+
+
+class Engine:
+    """Made by `pumice.build` or `pumice.load`. It never changes, and threads may run it at once.
+
+    `device` is "cuda", "cpu" or "dla", and `target` is "sm_87", say. `gpu` numbers the GPU that takes
+    its buffers, if one does. `arena_bytes` is the memory that each run in flight has for its activations.
+    """
+
+    def __init__(self, native: _native.Engine, title: str, shapes: dict[str, list[int]]) -> None:
+        self._native, self._title, self._shapes = native, title, shapes
+        self.inputs, self.outputs = _infos(native.inputs()), _infos(native.outputs())
+        self.device, self.target, self.precision, self.gpu, self.arena_bytes = native.facts()
+        self._names = [info.name for info in self.inputs]
+        self._output_types = [(info.name, info.dtype.name) for info in self.outputs]
+
+    def __repr__(self) -> str:
+        return f"<pumice.Engine of {self._title!r} for {self.target}, {self.precision}>"
+
+    def __str__(self) -> str:
+        return self._native.summary()
+
+    @overload
+    def run(self, inputs: Mapping[str, T]) -> dict[str, T]: ...
+    @overload
+    def run(self, inputs: list[T] | tuple[T, ...]) -> dict[str, T]: ...
+    @overload
+    def run(self, inputs: T) -> dict[str, T]: ...
+    def run(self, inputs: Any) -> dict[str, Any]:
+        """Takes arrays by name, in order, or one alone, and gives new ones by name, in the model's order.
+
+        NumPy arrays give NumPy arrays. PyTorch or CuPy arrays give their own kind, on their device. On the
+        engine's GPU they stay there: the work joins the library's current stream, and this returns at once.
+        """
+        named = inputs if type(inputs) is dict else by_name(inputs, self._names)
+        for array in named.values():
+            if type(array) is not np.ndarray:
+                return self._run_other_arrays(named)
+        return self._native.run(named)
+
+    def _run_other_arrays(self, named: dict[str, Any]) -> dict[str, Any]:
+        library, like = GENERIC, None
+        for array in named.values():
+            own = library_of(array)
+            if own.is_on_gpu(array):
+                if self.gpu is not None and self._knows_output_shapes:
+                    return self._run_on_gpu(self._in_order(named), own, array, self.gpu)
+                library, like = own, array
+            elif library is GENERIC:
+                library, like = own, array
+        outputs = self._native.run({name: to_numpy(array) for name, array in named.items()})
+        return {name: library.from_numpy(array, like) for name, array in outputs.items()}
+
+    @cached_property
+    def _knows_output_shapes(self) -> bool:
+        try:
+            self._native.output_shapes([info.shape for info in self.inputs])
+        except Error as error:
+            if error.id != "shape-from-data":
+                raise
+            logging.getLogger("pumice").warning("%s, so GPU arrays are copied through the host", error.cause)
+            return False
+        return True
+
+    def _run_on_gpu(self, arrays: list[Any], library: Library, like: Any, gpu: int) -> dict[str, Any]:
+        with library.on_gpu(gpu):
+            stream = library.current_stream(gpu)
+            # These may be dropped once the work is queued, since the library reuses memory in stream order.
+            dense = [
+                own.dense(array)
+                if own.is_on_gpu(array)
+                else library.from_numpy(np.array(to_numpy(array)), like)
+                for own, array in zip(map(library_of, arrays), arrays, strict=True)
+            ]
+            shapes = self._native.output_shapes([array.shape for array in dense])
+            outputs = [
+                library.empty(shape, type_name, like)
+                for shape, (_, type_name) in zip(shapes, self._output_types, strict=True)
+            ]
+            self._enqueue(dense, outputs, stream, library.is_capturing())
+        return {name: array for (name, _), array in zip(self._output_types, outputs, strict=True)}
+
+    def _in_order(self, named: dict[str, Any]) -> list[Any]:
+        if len(named) != len(self._names) or not all(name in named for name in self._names):
+            # A name may be wrong or missing, or be that of a value that the engine was built for.
+            nothing = np.empty(0)
+            self._native.check_names(
+                {name: nothing if name in self._names else named[name] for name in named}
+            )
+        return [named[name] for name in self._names]
+
+    def _enqueue(self, inputs: list[Any], outputs: list[Any], stream: int, is_captured: bool) -> None:
+        order = None if self.gpu is None else stream
+        self._native.enqueue(
+            [library_of(array).lend(array, order) for array in inputs],
+            [library_of(array).lend(array, order) for array in outputs],
+            stream,
+            is_captured,
+        )
+
+    def enqueue(self, inputs: Any, outputs: Any, stream: Any = None) -> None:
+        """Runs on your own dense arrays, of any library that has DLPack, and on the engine's device.
+
+        On a GPU it only adds the work to `stream`, and the arrays must live until that is done. `stream` is a
+        PyTorch or CuPy stream, or a `cudaStream_t` as a number. By default it is the arrays' current one.
+        """
+        names = [info.name for info in self.outputs]
+        written = by_name(outputs, names, "output")
+        if written.keys() != set(names):
+            raise BadInputError("output-name", f"the outputs given are {list(written)}", f"give {names}")
+        arrays = self._in_order(by_name(inputs, self._names)), [written[name] for name in names]
+        if self.gpu is None:
+            return self._enqueue(*arrays, 0, False)
+        library = library_of(written[names[0]])
+        current = library.current_stream(self.gpu)
+        handle = current if stream is None else getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+        return self._enqueue(*arrays, handle, handle == current and library.is_capturing())
+
+    def wait(self) -> None:
+        """Waits for the runs on a GPU's streams. It raises what failed there, such as an index out of range.
+
+        Without it, a later run raises that.
+        """
+        self._native.wait()
+
+    def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+        """Those of the arrays that `enqueue` writes, for inputs of these shapes."""
+        self._native.check_names(dict.fromkeys(shapes, np.empty(0)))
+        found = self._native.output_shapes([shapes[name] for name in self._names])
+        return {info.name: tuple(shape) for info, shape in zip(self.outputs, found, strict=True)}
+
+    def read_input(self, *files: Path, name: str | None = None, **options: Unpack[ImageOptions]) -> Array:
+        """An input from an image or a tensor file, as `pumice run` reads it. Several make a batch."""
+        chosen = [info for info in self.inputs if name in (None, info.name)]
+        if len(chosen) != 1:
+            raise BadInputError("input-name", f"name is {name!r}", f"give name= as one of {self._names}")
+        info, flags = chosen[0], flags_of(options, ImageOptions)
+        slot = info.name, info.dtype.name, info.open_shape
+        arrays = [_native.read_input(path_text(file), *slot, flags) for file in files]
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+    def save(self, path: Path) -> None:
+        """Afterwards `path` is either the whole engine or as it was."""
+        self._native.save(path_text(path))
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes, and `pumice.load` takes."""
+        with tempfile.TemporaryDirectory(prefix="pumice-") as folder:
+            self.save(path := os.path.join(folder, "engine"))
+            with open(path, "rb") as file:
+                return file.read()
+
+    def bench(
+        self,
+        inputs: Any = (),
+        *,
+        iterations: int = 0,
+        duration: float = 1.0,
+        warmup_ms: float = 200.0,
+        layers: bool = False,
+    ) -> Benchmark:
+        """Times it for `duration` seconds, or for exactly `iterations` runs. Inputs left out are seeded."""
+        timing = (
+            in_range("iterations", iterations, 0, 10**7),
+            in_range("duration", duration, 0.0, 1e5),
+            in_range("warmup_ms", warmup_ms, 0.0, 1e7),
+        )
+        return Benchmark(*_native.bench(self._native, self._given(inputs), self._shapes, *timing, layers))
+
+    def explain(self, inputs: Any = (), *, run: bool = True) -> Explanation:
+        """Says how each layer runs, and why. With `run`, and its device present, the times are measured."""
+        runs = run and self._can_run_here()
+        return Explanation(
+            _native.explain(self._native, self._given(inputs), self._shapes, runs), self._title
+        )
+
+    def _given(self, inputs: Any) -> dict[str, Any]:
+        return {} if isinstance(inputs, tuple) and not inputs else by_name(inputs, self._names)
+
+    def _can_run_here(self) -> bool:
+        try:
+            self._native.prepare()
+        except Error as error:
+            if isinstance(error, DeviceUnavailableError) or error.id in ("engine-incompatible", "plan-only"):
+                return False
+            raise
+        return True

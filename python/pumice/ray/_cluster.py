@@ -1,0 +1,42 @@
+"""Joining a cluster, or starting a local one that nothing else can reach and that reaches nothing else."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import ray
+
+LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def private_node() -> Iterator[None]:
+    """A Ray node that starts meanwhile listens on loopback only, and runs no dashboard process."""
+    from ray._private import node, ray_constants
+
+    # Ray reads this as "there are no other machines". Otherwise it swaps loopback for the machine's address.
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    with (
+        mock.patch.dict(os.environ, settings),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard and the statistics off, this process asks the clouds' metadata services.
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        yield
+
+
+def start(address: str | None = None, **options: Any) -> None:
+    """Keeps the cluster that this process has, or joins `address` or RAY_ADDRESS, or starts a local one.
+
+    `options` are those of `ray.init`.
+    """
+    if ray.is_initialized():
+        return
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    if address != "local":
+        ray.init(address, **options)
+        return
+    with private_node():
+        ray.init("local", include_dashboard=False, _node_ip_address=LOOPBACK, **options)

@@ -1,0 +1,170 @@
+"""Pumice as a back end of `torch.compile`, for inference.
+
+    fast = torch.compile(model, backend="pumice", options={"precision": "fp16"})
+
+The options are `pumice.BuildOptions`, and "fallback". Unless that is False, a graph that Pumice cannot take
+runs in PyTorch, with a warning that says why.
+"""
+
+import os
+import tempfile
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+import pumice
+from pumice._options import flags_of
+from pumice._recent import Recent
+
+
+def _refusal(cause: str) -> pumice.UnsupportedError:
+    return pumice.UnsupportedError("torch-graph", cause, "compile the rest of the model without that part")
+
+
+def _state(weight: Any) -> tuple[int, int, int]:
+    # A tensor made in inference mode counts no changes.
+    return id(weight), weight.data_ptr(), -1 if weight.is_inference() else weight._version
+
+
+class _WithWeights(torch.nn.Module):
+    """The graph as a function of the arguments at `places` alone, with its tensor results."""
+
+    def __init__(self, graph: Any, arguments: Sequence[Any], places: Sequence[int]) -> None:
+        super().__init__()
+        self.graph, self.places = graph, places
+        self.others = [None if isinstance(each, torch.Tensor) else each for each in arguments]
+        for place, argument in enumerate(arguments):
+            if isinstance(argument, torch.Tensor) and place not in places:
+                self.register_buffer(f"weight_{place}", argument)
+        self.training = False
+
+    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        arguments = [getattr(self, f"weight_{place}", other) for place, other in enumerate(self.others)]
+        for place, tensor in zip(self.places, tensors, strict=True):
+            arguments[place] = tensor
+        return tuple(result for result in self.graph(*arguments) if isinstance(result, torch.Tensor))
+
+
+def _pure_results(graph: Any, copies: Sequence[Any]) -> list[Any]:
+    """Runs the graph in PyTorch. An engine only makes new tensors, so the graph may do nothing else."""
+    tensors = [each for each in copies if isinstance(each, torch.Tensor)]
+    before = [(tensor._version, tensor.clone()) for tensor in tensors]
+    results = list(graph(*copies))
+    for tensor, (version, values) in zip(tensors, before, strict=True):
+        if tensor._version != version or not torch.equal(tensor.nan_to_num(), values.nan_to_num()):
+            raise _refusal("it changes an input or a buffer in place, as a model in training mode does")
+    inputs = {tensor.untyped_storage().data_ptr() for tensor in tensors if tensor.numel()}
+    if any(
+        isinstance(each, torch.Tensor) and each.untyped_storage().data_ptr() in inputs for each in results
+    ):
+        raise _refusal("it returns a view of an input")
+    return results
+
+
+class _Specialised:
+    """The graph for one set of shapes, numbers and weights."""
+
+    def __init__(self, graph: Any, arguments: Sequence[Any], places: Sequence[int], options: Any) -> None:
+        devices = {each.device for each in arguments if isinstance(each, torch.Tensor)}
+        if len(devices) != 1 or (device := devices.pop()).type not in ("cpu", "cuda"):
+            raise _refusal("its tensors are not all on the CPU, or all on one GPU")
+        names = {f"input_{place}": place for place in places}
+        with torch.inference_mode(False), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
+            copies = [each.clone() if isinstance(each, torch.Tensor) else each for each in arguments]
+            results = _pure_results(graph, copies)
+            path = os.path.join(folder, "graph.onnx")
+            module, examples = _WithWeights(graph, copies, places), tuple(copies[place] for place in places)
+            try:
+                torch.onnx.export(module, examples, path, input_names=list(names), dynamo=True, verbose=False)
+            except torch.onnx.OnnxExporterError as error:
+                cause = str(error.__cause__ or error).strip().splitlines()[0]
+                raise _refusal(f"PyTorch cannot export it to ONNX: {cause}") from error
+            where = {"device": device.type, "gpu": device.index or 0, "strip": True}
+            self.engine = pumice.build(path, **{**where, **options})
+
+        expected = [
+            (str(each.dtype), tuple(each.shape)) for each in results if isinstance(each, torch.Tensor)
+        ]
+        if expected != [(f"torch.{output.dtype}", output.shape) for output in self.engine.outputs]:
+            raise _refusal("its results have other types or shapes in ONNX, or shapes that depend on data")
+        self.feeds = [(info.name, names[info.name]) for info in self.engine.inputs]
+        self.results = [torch.Tensor if isinstance(each, torch.Tensor) else each for each in results]
+        if not self.feeds:
+            raise _refusal("it reads nothing but weights")
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        outputs = self.engine.run({name: arguments[place] for name, place in self.feeds})
+        tensors = tuple(outputs[info.name] for info in self.engine.outputs)
+        if torch.is_grad_enabled():
+            trained = next((each for each in arguments if getattr(each, "requires_grad", False)), None)
+            tensors = tensors if trained is None else _NoBackward.apply(trained, list(tensors))
+        remaining = iter(tensors)
+        return [next(remaining) if result is torch.Tensor else result for result in self.results]
+
+
+class _NoBackward(torch.autograd.Function):
+    """Without it, training through an engine would leave the weights as they are, and say nothing."""
+
+    @staticmethod
+    def forward(_: Any, trained: Any, outputs: list[Any]) -> tuple[Any, ...]:
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(*_: Any) -> None:
+        raise pumice.UnsupportedError(
+            "torch-backward", "an engine computes no gradients", "train the model without this back end"
+        )
+
+
+class _Compiled:
+    """PyTorch passes weights as arguments, even another module's. To an engine they are constants."""
+
+    def __init__(self, graph: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
+        self.graph, self.options = graph, dict(options)
+        self.may_fall_back = self.options.pop("fallback", True)
+        flags_of(self.options)
+        self.weights = [place for place, each in enumerate(examples) if self.is_weight(each)]
+        self.others = [place for place in range(len(examples)) if place not in self.weights]
+        self.built: Recent[tuple[Callable[..., Any], list[Any], list[Any]]] = Recent()
+
+    @staticmethod
+    def is_weight(example: Any) -> bool:
+        return isinstance(example, torch.nn.Parameter) or hasattr(example, "_dynamo_static_input_type")
+
+    def __call__(self, *arguments: Any) -> Any:
+        states = [_state(arguments[place]) for place in self.weights]
+        others = [arguments[place] for place in self.others]
+        key = (*states, *(each.shape if isinstance(each, torch.Tensor) else each for each in others))
+        run, weights, _ = self.built.get(key, lambda: self.specialise(arguments, states))
+        if any(weight() is None for weight in weights):
+            # These are new tensors, at the addresses of dead ones.
+            self.built.drop(self.is_stale)
+            return self(*arguments)
+        return run(*arguments)
+
+    @staticmethod
+    def is_stale(entry: tuple[Any, list[Any], list[Any]]) -> bool:
+        weights = [weight() for weight in entry[1]]
+        return any(weight is None for weight in weights) or list(map(_state, weights)) != entry[2]
+
+    def specialise(self, arguments: Sequence[Any], states: list[Any]) -> tuple[Any, list[Any], list[Any]]:
+        self.built.drop(self.is_stale)
+        places = [place for place in self.others if isinstance(arguments[place], torch.Tensor)]
+        run = self.graph
+        try:
+            run = _Specialised(self.graph, arguments, places, self.options)
+        except pumice.UnsupportedError as error:
+            if not self.may_fall_back:
+                raise
+            warnings.warn(f"a graph runs in PyTorch, not in Pumice: {error.cause}", stacklevel=1)
+        return run, [weakref.ref(arguments[place]) for place in self.weights], states
+
+
+def backend(
+    graph: Any, examples: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """What `backend="pumice"` names."""
+    return _Compiled(graph, examples, options or {})
