@@ -1,3 +1,5 @@
+#include "passes/fuse_pointwise.h"
+
 #include <algorithm>
 
 #include "base/errors.h"
@@ -18,7 +20,7 @@ bool has_costly_term(const Expr& expr) {
   });
 }
 
-bool fuse_input(Graph& graph, NodeId id, ValueId input) {
+bool fuse_input(Graph& graph, NodeId id, ValueId input, const EpilogueCheck& check) {
   const Node& node = graph.node(id);
   const Node* before = producer_as<Pointwise>(graph, input);
   if (before == nullptr || graph.only_user(input) != id) return false;
@@ -41,6 +43,11 @@ bool fuse_input(Graph& graph, NodeId id, ValueId input) {
       is_crowded(before->origin))
     return decline(fmt::format("one kernel takes at most {} tensors and {} operations", kMostFusedOperands,
                                kMostFusedTerms));
+  if (check) {
+    Node proposal{Pointwise{expr}, fusion.inputs(), node.outputs, before->origin};
+    proposal.origin.absorb(node.origin);
+    if (const std::optional<Decision> refusal = check(graph, proposal)) return decline(refusal->why);
+  }
   graph.rewrite(id, Pointwise{std::move(expr)}, fusion.inputs());
   const NodeId fused = graph.producer(input).value();
   inherit_origin(graph, id, std::move(graph.origin(fused)));
@@ -52,18 +59,20 @@ bool fuse_input(Graph& graph, NodeId id, ValueId input) {
 
 }  // namespace
 
-void fuse_pointwise(Graph& graph) {
+void fuse_pointwise(Graph& graph) { fuse_pointwise_where(graph, {}); }
+
+void fuse_pointwise_where(Graph& graph, const EpilogueCheck& check) {
   rewrite_each_node(graph, [&](NodeId id) {
     // Once both sides of a diamond are in, the node at its top has one reader too.
     for (bool fused = graph.node(id).as<Pointwise>() != nullptr; fused;) {
       const std::vector<ValueId> inputs = graph.node(id).inputs;
       fused = inputs.size() <= kMostFusedOperands &&
               std::any_of(inputs.begin(), inputs.end(),
-                          [&](ValueId input) { return fuse_input(graph, id, input); });
+                          [&](ValueId input) { return fuse_input(graph, id, input, check); });
     }
     return false;
   });
-  rewrite_subgraphs(graph, fuse_pointwise);
+  rewrite_subgraphs(graph, [&](Graph& inner) { fuse_pointwise_where(inner, check); });
 }
 
 }  // namespace pumice

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/type.h"
+#include "runtime/activation.h"
 
 namespace pumice::nvdla {
 
@@ -30,6 +31,27 @@ struct Surface {
   }
 };
 
+/// Where a layer's result lies, until its memory is used again.
+struct LayerResult {
+  std::string name;
+  Surface surface;
+  /// It is whole once this many of the loadable's operations have run.
+  std::int64_t after = 0;
+  bool is_half = false;
+  std::int64_t memory = 0, offset = 0, line_stride = 0, surface_stride = 0;
+
+  void fields(auto&& visit) {
+    visit("name", name);
+    visit("surface", surface);
+    visit("after", after);
+    visit("is_half", is_half);
+    visit("memory", memory);
+    visit("offset", offset);
+    visit("line_stride", line_stride);
+    visit("surface_stride", surface_stride);
+  }
+};
+
 /// What an engine stores of a subgraph.
 struct Executable {
   /// Hardware::name.
@@ -38,12 +60,14 @@ struct Executable {
   Bytes loadable;
   /// By bind id.
   std::vector<Surface> inputs, outputs;
+  std::vector<LayerResult> results;
 
   void fields(auto&& visit) {
     visit("hardware", hardware);
     visit("loadable", loadable);
     visit("inputs", inputs);
     visit("outputs", outputs);
+    visit("results", results);
   }
 };
 
@@ -53,8 +77,10 @@ class Runner {
   explicit Runner(const Executable& executable);
 
   /// The tensors are stored as their types say, in the order that compile() was given. The loadable runs once
-  /// for each sample. Several threads may call it at once. `threads` of 0 means every core.
-  std::vector<Tensor> run(std::span<const Tensor> inputs, int threads = 0) const;
+  /// for each sample. Several threads may call it at once. `threads` of 0 means every core. Each layer's
+  /// result is appended to `activations`, if that is given.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, int threads = 0,
+                          std::vector<pumice::Activation>* activations = nullptr) const;
 
  private:
   struct State;

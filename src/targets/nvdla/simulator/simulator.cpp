@@ -79,7 +79,9 @@ struct Wire {
   }
 };
 
-void run_task(const DlaTask& task, const std::vector<Step>& steps, const Machine& machine) {
+void run_task(const DlaTask& task, std::vector<Step> steps, const Machine& machine,
+              const std::function<void()>& after_each) {
+  if (after_each) std::ranges::sort(steps, {}, &Step::operation);
   std::map<Field, Wire> wires;
   const Hardware& hardware = machine.hardware;
   for (const Step& step : steps) {
@@ -112,6 +114,7 @@ void run_task(const DlaTask& task, const std::vector<Step>& steps, const Machine
       run(std::get<Bdma>(work), machine);
     }
     wires.erase(step.operation);
+    if (after_each) after_each();
   }
 }
 
@@ -197,7 +200,7 @@ Simulator::Simulator(Loadable loadable, const Hardware& hardware) {
 const Loadable& Simulator::loadable() const { return state_->loadable; }
 const std::vector<Fault>& Simulator::doubts() const { return state_->doubts; }
 
-std::vector<Bytes> Simulator::run(std::span<const Bytes> inputs, int threads) const {
+std::vector<Bytes> Simulator::run(std::span<const Bytes> inputs, int threads, const Watch& watch) const {
   const Loadable& loadable = state_->loadable;
   if (inputs.size() > loadable.inputs.size()) {
     bad_input("input-count",
@@ -207,8 +210,10 @@ std::vector<Bytes> Simulator::run(std::span<const Bytes> inputs, int threads) co
   std::vector<Bytes> buffers;
   std::vector<std::byte*> memory;
   for (const sim::Buffer& buffer : state_->buffers) {
-    buffers.push_back(buffer.changes ? sim::filled_buffer(loadable.memory[buffers.size()], buffer.size)
-                                     : buffer.constant);
+    const Memory& declared = loadable.memory[buffers.size()];
+    const Field size = watch ? std::max(buffer.size, declared.size) : buffer.size;
+    buffers.push_back(buffer.changes || size > buffer.size ? sim::filled_buffer(declared, size)
+                                                           : buffer.constant);
     memory.push_back(buffers.back().data());
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -224,9 +229,15 @@ std::vector<Bytes> Simulator::run(std::span<const Bytes> inputs, int threads) co
                 memory[tensor.memory]);
   }
   const sim::Machine machine{state_->hardware, memory, threads > 0 ? threads : sim::usable_cores()};
+  Field done = 0;
+  std::function<void()> after_each;
+  if (watch) {
+    watch(done, buffers);
+    after_each = [&] { watch(++done, buffers); };
+  }
   for (std::size_t i = 0; i < loadable.tasks.size(); ++i) {
     if (const auto* dla = std::get_if<DlaTask>(&loadable.tasks[i])) {
-      sim::run_task(*dla, state_->steps[i], machine);
+      sim::run_task(*dla, state_->steps[i], machine, after_each);
     } else {
       for (const HostOperation& operation : std::get<HostTask>(loadable.tasks[i]).operations)
         sim::run(operation, machine);

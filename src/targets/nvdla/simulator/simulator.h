@@ -1,6 +1,7 @@
 // Runs NVDLA loadables on the host, with the bits that NVIDIA's C-model gives.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -20,9 +21,13 @@ class Simulator {
   /// The faults that were not fatal.
   const std::vector<Fault>& doubts() const;
 
+  /// Sees all of Loadable::memory before the first DLA operation and after each, with the number that are done.
+  using Watch = std::function<void(Field done, std::span<const Bytes> memory)>;
+
   /// Takes raw buffers by bind id, and gives each output's whole memory. What is missing of an input, or of
   /// the list, is zeros. Several threads may call it at once. `threads` of 0 means every core.
-  std::vector<Bytes> run(std::span<const Bytes> inputs, int threads = 0) const;
+  /// While watched, operations run in the order of their list, which must be one that their links allow.
+  std::vector<Bytes> run(std::span<const Bytes> inputs, int threads = 0, const Watch& watch = {}) const;
 
  private:
   struct State;

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "targets/nvdla/compiler/filter.h"
+
+namespace pumice::nvdla {
+
+/// output = steps(filter * input + bias), in as many pairs of CONV and SDP as it takes. The output's size
+/// says how far the filter moves, and whatever it reads outside the input is zero.
+void convolve(Assembler& assembler, View input, Filter filter, const Steps& steps, const View& output);
+
+}  // namespace pumice::nvdla

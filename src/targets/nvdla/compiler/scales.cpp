@@ -1,0 +1,118 @@
+#include "targets/nvdla/compiler/scales.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/reversed.h"
+#include "passes/rewriting.h"
+#include "plan/shared_scales.h"
+#include "runtime/activation.h"
+#include "targets/nvdla/compiler/rules.h"
+
+namespace pumice::nvdla {
+namespace {
+
+bool is_plain_relu(const Node& node) {
+  const auto* pointwise = node.as<Pointwise>();
+  return pointwise != nullptr && pointwise->expr.terms.size() == 2 &&
+         pointwise->expr.result().op == ScalarOp::Relu;
+}
+
+bool takes_means(const Node& node) {
+  const auto* reduce = node.as<Reduce>();
+  return node.as<Pool>() ||
+         (reduce != nullptr && reduce->reducer >= Reducer::Max && reduce->reducer <= Reducer::Mean);
+}
+
+/// Caches made for the DLA give a product's result the scale 1, to say that it should not be stored.
+TensorNumbers without_placeholders(const Graph& graph, TensorNumbers scales) {
+  for (const NodeId id : graph.order()) {
+    if (!is_product(graph.node(id))) continue;
+    const ValueId value = graph.node(id).output();
+    const auto found = scales.find(graph.value(value).name);
+    const std::optional<NodeId> reader = graph.only_user(value);
+    if (found != scales.end() && found->second == 1 && reader && graph.node(*reader).as<Pointwise>())
+      scales.erase(found);
+  }
+  return scales;
+}
+
+}  // namespace
+
+Scales::Scales(const Graph& graph, const TensorNumbers& calibration) : graph_(graph) {
+  SharedScales shared(graph, without_placeholders(graph, calibration));
+  std::vector<ValueId> values = graph.inputs();
+  const std::vector<NodeId> order = graph.order();
+  for (const NodeId id : order)
+    values.insert(values.end(), graph.node(id).outputs.begin(), graph.node(id).outputs.end());
+  for (const ValueId value : values)
+    if (const std::optional<float> scale = shared.of(value)) formats_[key(value)] = {Precision::Int8, *scale};
+  for (const ValueId value : reversed(values))
+    if (!of(value)) take_from_readers(value);
+  for (const NodeId id : order)
+    if (graph.node(id).outputs.size() == 1 && !of(graph.node(id).output())) take_from_inputs(graph.node(id));
+}
+
+std::string Scales::key(ValueId value) const {
+  return activation_name(graph_.value(value).name, static_cast<int>(value));
+}
+
+std::optional<Format> Scales::of(ValueId value) const {
+  const Type& type = graph_.type(value);
+  if (type.quantization) {
+    if (size_of(type.element) != 1 || has_channel_scales(type)) return std::nullopt;
+    return Format{Precision::Int8, type.quantization->scales[0],
+                  type.quantization->zero_point - (type.element == DataType::UInt8 ? 128 : 0)};
+  }
+  const auto found = formats_.find(key(value));
+  return found == formats_.end() ? std::nullopt : std::optional(found->second);
+}
+
+const Decision* Scales::borrowing(ValueId value) const {
+  const auto found = borrowings_.find(key(value));
+  return found == borrowings_.end() ? nullptr : &found->second;
+}
+
+void Scales::take_from_readers(ValueId value) {
+  const bool has_one_reader = graph_.only_user(value).has_value();
+  for (const NodeId id : graph_.users(value)) {
+    const Node& reader = graph_.node(id);
+    const std::optional<Format> format = reader.outputs.size() == 1 ? of(reader.output()) : std::nullopt;
+    const std::vector<ValueId> selected = selected_inputs(graph_, reader);
+    const bool keeps_values = is_conversion(graph_, reader) || reader.as<Reshape>();
+    // Rounding before such a reader gives what rounding after it does.
+    const bool commutes =
+        keeps_values || is_plain_relu(reader) || std::count(selected.begin(), selected.end(), value) > 0;
+    if (!format || !(has_one_reader ? commutes : keeps_values)) continue;
+    formats_[key(value)] = *format;
+    if (!has_one_reader)
+      borrowings_[key(value)] = kScaleRule.applied(fmt::format(
+          "{} is stored with the scale {:.6g}, which the model gives it for one of its readers only",
+          value_text(graph_, value), format->scale));
+    return;
+  }
+}
+
+void Scales::take_from_inputs(const Node& node) {
+  std::vector<ValueId> parts = selected_inputs(graph_, node);
+  if (takes_means(node) || is_plain_relu(node) || is_conversion(graph_, node)) parts = {node.inputs[0]};
+  std::vector<Format> formats;
+  for (const ValueId part : parts) {
+    const std::optional<Format> format = of(part);
+    if (!format) return;
+    formats.push_back(*format);
+  }
+  if (formats.empty()) return;
+  const auto [finest, coarsest] = std::minmax_element(formats.begin(), formats.end());
+  const auto is_alike = [&](const Format& format) { return format.zero_point == formats[0].zero_point; };
+  if (coarsest->scale > finest->scale * kSharedScaleRatio ||
+      !std::all_of(formats.begin(), formats.end(), is_alike))
+    return;
+  formats_[key(node.output())] = *coarsest;
+  if (takes_means(node) && selected_inputs(graph_, node).empty())
+    borrowings_[key(node.output())] = kScaleRule.applied(
+        fmt::format("{} has no scale, and takes {:.6g} from {}, which bounds it",
+                    value_text(graph_, node.output()), coarsest->scale, value_text(graph_, parts[0])));
+}
+
+}  // namespace pumice::nvdla

@@ -1,0 +1,34 @@
+// The INT8 format of each tensor. Unlike a GPU, an NVDLA without FP16 needs one for everything that it
+// stores.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "ir/graph.h"
+#include "pumice/options.h"
+#include "targets/nvdla/compiler/view.h"
+
+namespace pumice::nvdla {
+
+/// They go by name, so they still hold after fusion has handed a result to another node.
+class Scales {
+ public:
+  Scales(const Graph& graph, const TensorNumbers& calibration);
+
+  std::optional<Format> of(ValueId value) const;
+  /// Set if the tensor is rounded where the model does not say so.
+  const Decision* borrowing(ValueId value) const;
+
+ private:
+  std::string key(ValueId value) const;
+  void take_from_readers(ValueId value);
+  void take_from_inputs(const Node& node);
+
+  const Graph& graph_;
+  std::map<std::string, Format> formats_;
+  std::map<std::string, Decision> borrowings_;
+};
+
+}  // namespace pumice::nvdla

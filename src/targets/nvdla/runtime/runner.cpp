@@ -1,0 +1,169 @@
+#include "targets/nvdla/runtime/runner.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/record.h"
+#include "base/text.h"
+#include "ir/storage.h"
+#include "targets/nvdla/runtime/surfaces.h"
+#include "targets/nvdla/simulator/simulator.h"
+
+namespace pumice::nvdla {
+namespace {
+
+const Hardware& hardware_named(const std::string& name) {
+  const Hardware* hardware = find_hardware(name);
+  if (hardware == nullptr) damaged_record(fmt::format("there is no NVDLA called {}", in_quotes(name)));
+  return *hardware;
+}
+
+Type storage_on_device(const Surface& surface, Precision precision) {
+  if (precision == Precision::Fp16) return {DataType::Float16};
+  return {DataType::Int8, {}, Quantization{{surface.scale}, 0, surface.zero_point}};
+}
+
+Ints sizes_with_batch(const Surface& surface, std::int64_t batch) {
+  Shape shape = surface.type.shape;
+  shape[0] = batch;
+  return static_sizes(shape);
+}
+
+Tensor restored(const Tensor& tensor, const Type& from, const Type& to) {
+  return same_storage(from, to) ? tensor : encode(decode(tensor, from), to);
+}
+
+bool has_fixed_samples(const Surface& surface) {
+  const Shape& shape = surface.type.shape;
+  return shape.size() >= 2 && is_static(Shape(shape.begin() + 1, shape.end()));
+}
+
+bool fits_memory(const Loadable& loadable, const BoundTensor& layout, Field offset,
+                 const Hardware& hardware) {
+  const auto is_within = [](Field number, Field least) { return number >= least && number <= UINT32_MAX; };
+  return layout.precision != Precision::Int16 && layout.memory >= 0 &&
+         layout.memory < std::ssize(loadable.memory) &&
+         std::min({layout.channels, layout.height, layout.width}) > 0 &&
+         std::max({layout.channels, layout.height, layout.width}) <= UINT16_MAX && is_within(offset, 0) &&
+         is_within(layout.line_stride, 1) && is_within(layout.surface_stride, 1) &&
+         offset + end_of(layout, hardware) <= loadable.memory[layout.memory].size;
+}
+
+void check_surfaces(const Loadable& loadable, std::span<const Surface> surfaces,
+                    std::span<const BoundTensor> layouts, const Hardware& hardware) {
+  bool fits = surfaces.size() == layouts.size();
+  for (std::size_t i = 0; fits && i < surfaces.size(); ++i)
+    fits = has_fixed_samples(surfaces[i]) && fits_memory(loadable, layouts[i], 0, hardware) &&
+           element_count(sizes_with_batch(surfaces[i], 1)) ==
+               layouts[i].channels * layouts[i].height * layouts[i].width;
+  if (!fits) damaged_record("a DLA subgraph's tensors do not fit its loadable");
+}
+
+BoundTensor layout_of(const LayerResult& result) {
+  const Ints sizes = sizes_with_batch(result.surface, 1);
+  return {.memory = result.memory,
+          .precision = result.is_half ? Precision::Fp16 : Precision::Int8,
+          .channels = sizes[1],
+          .height = sizes.size() == 4 ? sizes[2] : 1,
+          .width = sizes.size() > 2 ? sizes.back() : 1,
+          .line_stride = result.line_stride,
+          .surface_stride = result.surface_stride};
+}
+
+/// A whole batch of a surface, dense, in the device's own storage.
+struct DenseBatch {
+  Tensor tensor;
+  Type storage;
+
+  std::int64_t count() const { return tensor.shape()[0]; }
+  std::byte* sample(std::int64_t index) const {
+    return tensor.bytes().data() + tensor.bytes().size() / count() * index;
+  }
+};
+
+}  // namespace
+
+struct Runner::State {
+  const Hardware& hardware;
+  Simulator simulator;
+  std::vector<Surface> inputs, outputs;
+  std::vector<LayerResult> results;
+};
+
+Runner::Runner(const Executable& executable) {
+  const Hardware& hardware = hardware_named(executable.hardware);
+  Loadable loadable = read_loadable(executable.loadable.text());
+  check_surfaces(loadable, executable.inputs, loadable.inputs, hardware);
+  check_surfaces(loadable, executable.outputs, loadable.outputs, hardware);
+  for (const LayerResult& result : executable.results)
+    if (!has_fixed_samples(result.surface) || result.surface.type.rank() > 4 ||
+        !fits_memory(loadable, layout_of(result), result.offset, hardware))
+      damaged_record(fmt::format("{} lies outside its loadable's memory", in_quotes(result.name)));
+  state_ = std::make_shared<State>(State{hardware, Simulator(std::move(loadable), hardware),
+                                         executable.inputs, executable.outputs, executable.results});
+}
+
+std::vector<Tensor> Runner::run(std::span<const Tensor> inputs, int threads,
+                                std::vector<pumice::Activation>* activations) const {
+  const State& state = *state_;
+  const Loadable& loadable = state.simulator.loadable();
+  const auto input_at = [&](int index) -> const Tensor& {
+    if (index < 0 || index >= std::ssize(inputs) || inputs[index].rank() == 0)
+      damaged_record("a DLA subgraph reads a tensor that it is not given");
+    return inputs[index];
+  };
+  const auto empty_batch = [&](const Surface& surface, Precision precision) {
+    const Type storage = storage_on_device(surface, precision);
+    return DenseBatch{
+        Tensor(storage.element, sizes_with_batch(surface, input_at(surface.batch_like).shape()[0])), storage};
+  };
+
+  // Branches that share nothing may differ in their batch.
+  std::int64_t samples = 0;
+  std::vector<DenseBatch> given, computed, kept;
+  for (std::size_t i = 0; i < state.inputs.size(); ++i) {
+    const Surface& surface = state.inputs[i];
+    const Tensor& tensor = input_at(surface.tensor);
+    if (tensor.type() != surface.type.element ||
+        tensor.shape() != sizes_with_batch(surface, tensor.shape()[0]))
+      damaged_record("a DLA subgraph is given a tensor of another type or shape than it was compiled for");
+    const Type storage = storage_on_device(surface, loadable.inputs[i].precision);
+    given.push_back({restored(tensor, surface.type, storage), storage});
+    samples = std::max(samples, given.back().count());
+  }
+  for (std::size_t i = 0; i < state.outputs.size(); ++i)
+    computed.push_back(empty_batch(state.outputs[i], loadable.outputs[i].precision));
+  for (std::size_t i = 0; activations != nullptr && i < state.results.size(); ++i)
+    kept.push_back(empty_batch(state.results[i].surface, layout_of(state.results[i]).precision));
+
+  for (std::int64_t sample = 0; sample < samples; ++sample) {
+    std::vector<Bytes> buffers;
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      buffers.emplace_back(loadable.memory[loadable.inputs[i].memory].size);
+      if (sample < given[i].count())
+        pack_sample(given[i].sample(sample), loadable.inputs[i], state.hardware, buffers[i].data());
+    }
+    std::size_t next = 0;
+    const Simulator::Watch keep = [&](Field done, std::span<const Bytes> memory) {
+      for (; next < kept.size() && state.results[next].after <= done; ++next) {
+        const LayerResult& result = state.results[next];
+        if (sample < kept[next].count())
+          unpack_sample(memory[result.memory].data() + result.offset, layout_of(result), state.hardware,
+                        kept[next].sample(sample));
+      }
+    };
+    buffers = state.simulator.run(buffers, threads, kept.empty() ? Simulator::Watch() : keep);
+    for (std::size_t i = 0; i < computed.size(); ++i)
+      if (sample < computed[i].count())
+        unpack_sample(buffers[i].data(), loadable.outputs[i], state.hardware, computed[i].sample(sample));
+  }
+
+  for (std::size_t i = 0; i < kept.size(); ++i)
+    activations->push_back({state.results[i].name, kept[i].tensor, kept[i].storage.quantization});
+  std::vector<Tensor> outputs;
+  for (std::size_t i = 0; i < computed.size(); ++i)
+    outputs.push_back(restored(computed[i].tensor, computed[i].storage, state.outputs[i].type));
+  return outputs;
+}
+
+}  // namespace pumice::nvdla

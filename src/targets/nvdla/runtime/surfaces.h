@@ -1,0 +1,18 @@
+// Samples between row-major order and the NVDLA's own, in which the channels of a pixel lie together in
+// atoms.
+#pragma once
+
+#include "targets/nvdla/loadable/loadable.h"
+
+namespace pumice::nvdla {
+
+/// Of the last byte that the tensor's atoms take.
+Field end_of(const BoundTensor& layout, const Hardware& hardware);
+
+/// The lanes past the last channel are left as they are.
+void pack_sample(const std::byte* dense, const BoundTensor& layout, const Hardware& hardware,
+                 std::byte* surface);
+void unpack_sample(const std::byte* surface, const BoundTensor& layout, const Hardware& hardware,
+                   std::byte* dense);
+
+}  // namespace pumice::nvdla
