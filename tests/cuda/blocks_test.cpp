@@ -25,10 +25,11 @@ const std::deque<Case>& block_cases() {
 }
 
 /// The job about which the rule for blocks has decided, and the decision.
-std::pair<cuda::Job*, Decision> block_decision(cuda::Schedule& schedule) {
+std::pair<cuda::Job*, Decision> block_decision(cuda::Schedule& schedule,
+                                               std::string_view rule = "gpu-block") {
   for (cuda::Job& job : schedule.jobs)
     for (const Decision& decision : job.layer.decisions)
-      if (decision.rule == "gpu-block") return {&job, decision};
+      if (decision.rule == rule) return {&job, decision};
   return {};
 }
 
@@ -41,9 +42,10 @@ void check_block_candidates(const TestGpu& gpu, const Case& tested, std::size_t 
   const Graph graph = tested.graph();
   cuda::Schedule schedule = schedule_for(graph, target, options);
   cuda::choose_by_estimate(schedule);
-  const auto [job, decision] = block_decision(schedule);
+  const auto [job, decision] =
+      block_decision(schedule, tested.name.starts_with("block_run") ? "gpu-block-run" : "gpu-block");
   ASSERT_TRUE(decision.applied) << decision.why;
-  // The input's conversion, the layer before, and the block with its prologue.
+  // The input's conversion, the layer before, and the blocks with their prologues.
   EXPECT_EQ(schedule.jobs.size(), 3);
 
   std::vector<Tensors> inputs = tested.input_sets(graph);

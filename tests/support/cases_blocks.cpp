@@ -57,6 +57,57 @@ void add_dense_blocks(Cases& cases) {
       .shapes = {{1, 9, 11}, {3, 1, 1}, {2, 2, 9}};
 }
 
+/// Batch norm, a selection of all but each `gap`-th channel, and ReLU.
+ValueId selected(GraphBuilder& g, ValueId x, std::int64_t gap) {
+  Ints kept;
+  for (std::int64_t channel = g.shape(x)[1].value(); channel-- > 0;)
+    if (channel % gap != 0) kept.push_back(channel);
+  return g.relu(g.node(Gather{1}, {g.batch_norm(x), g.constant(int64_tensor({std::ssize(kept)}, kept))}));
+}
+
+void add_block_runs(Cases& cases) {
+  cases.real("block_run_pruned", [](GraphBuilder& g) -> Values {
+    ValueId x = block_input(g, 2, 45, 7, 9);
+    for (const auto& [first, middle] : {std::pair(13, 3), {5, 20}, {17, 9}, {16, 24}})
+      x = g.add(dense_block(g, first == 5 ? g.relu(g.batch_norm(x)) : selected(g, x, first % 3 + 2), first,
+                            {middle}, 45),
+                x);
+    return {g.relu(g.batch_norm(x))};
+  });
+  cases.real("block_run_strided_head", [](GraphBuilder& g) -> Values {
+    ValueId x = block_input(g, 1, 21, 15, 11);
+    const ValueId branch = dense_block(g, selected(g, x, 3), 11, {7, {{3}, {2}}}, 40);
+    x = g.add(branch, g.conv(x, {40, {{1}, {2}}}));
+    return {g.add(dense_block(g, selected(g, x, 2), 19, {12}, 40), x)};
+  });
+  cases.real("block_run_postactivation", [](GraphBuilder& g) -> Values {
+    ValueId x = block_input(g, 1, 32, 8, 8);
+    const ValueId side = conv_1x1(g, x, 32);
+    x = g.relu(g.add(side, dense_block(g, x, 8, {8}, 32)));
+    for (int i = 0; i < 2; ++i) x = g.relu(g.add(x, dense_block(g, x, 16, {16}, 32)));
+    return {x};
+  });
+  cases.real("block_run_other_activations", [](GraphBuilder& g) -> Values {
+    ValueId x = block_input(g, 1, 13, 5, 18);
+    for (int i = 0; i < 2; ++i) {
+      const ValueId first =
+          g.op(ScalarOp::Sigmoid, {conv_1x1(g, g.op(ScalarOp::Tanh, {g.batch_norm(x)}), 6)});
+      x = g.leaky_relu(g.add(conv_1x1(g, g.clip(g.conv(first, {10}), 0, 0.5), 13), x));
+    }
+    return {x};
+  });
+  cases
+      .real("block_run_dynamic",
+            [](GraphBuilder& g) -> Values {
+              const Dim count = g.symbol("count", 1, 1, 3), height = g.symbol("height", 1, 8, 9);
+              ValueId x = block_input(g, count, 8, height, g.symbol("width", 1, 8, 11));
+              const ValueId branch = dense_block(g, g.relu(g.batch_norm(x)), 5, {6, {{3}, {2}}}, 16);
+              x = g.add(branch, g.conv(x, {16, {{1}, {2}}}));
+              return {g.add(dense_block(g, g.relu(g.batch_norm(x)), 4, {9}, 16), x)};
+            })
+      .shapes = {{1, 9, 11}, {3, 1, 1}, {2, 4, 6}};
+}
+
 void add_depthwise_blocks(Cases& cases) {
   cases.real("block_depthwise_residual", [](GraphBuilder& g) -> Values {
     const ValueId x = block_input(g, 1, 27, 8, 17);
@@ -83,6 +134,7 @@ void add_depthwise_blocks(Cases& cases) {
 
 void add_block_cases(Cases& cases) {
   add_dense_blocks(cases);
+  add_block_runs(cases);
   add_depthwise_blocks(cases);
 }
 

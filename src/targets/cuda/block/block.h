@@ -1,6 +1,8 @@
 // A block of convolutions that one FP16 kernel runs: [prologue ->] [1x1 ->] 3x3 -> 1x1.
 #pragma once
 
+#include <algorithm>
+
 #include "targets/cuda/conv/problem.h"
 
 namespace pumice::cuda {
@@ -43,6 +45,8 @@ struct BlockPrologue {
   std::map<int, std::vector<float>> operands;
   /// For each channel of the input, which of the selected ones it is, or -1.
   Ints places;
+
+  std::size_t selected() const { return places.size() - std::count(places.begin(), places.end(), -1); }
 };
 
 struct BlockProblem {

@@ -51,6 +51,8 @@ std::string packed_pair_code(KernelWriter& writer, Expr expr,
   return fmt::format("{}      return t{};\n    }};\n    return {};\n", code, result, packed);
 }
 
+}  // namespace
+
 void write_block_activation(KernelWriter& writer, std::string_view name, const Expr& expr) {
   writer.member(
       fmt::format("DEVICE u32 {}(const u32* sums) const {{\n"
@@ -58,7 +60,12 @@ void write_block_activation(KernelWriter& writer, std::string_view name, const E
                   name, packed_pair_code(writer, expr, {})));
 }
 
-}  // namespace
+std::string work_on_pair_code(KernelWriter& writer, const Expr& expr,
+                              const std::map<int, std::vector<float>>& operands) {
+  if (expr.empty()) return "    return pair;\n";
+  return "    const float low = half_to_float(pair), high = half_to_float(pair >> 16);\n" +
+         packed_pair_code(writer, expr, operands);
+}
 
 double BlockShape::memory_us(const Storage& storage, const Target& target) const {
   // A residual is nearly always the input, which is then in the cache.
@@ -128,12 +135,8 @@ void write_block_prologue(KernelWriter& writer, const BlockPrologue& prologue, i
     }
     return packer.bytes();
   }));
-  const std::string body =
-      prologue.expr.empty()
-          ? "    return pair;\n"
-          : "    const float low = half_to_float(pair), high = half_to_float(pair >> 16);\n" +
-                packed_pair_code(writer, prologue.expr, prologue.operands);
-  writer.member(fmt::format("DEVICE u32 prologue(u32 pair, const u32* constants) const {{\n{}  }}", body));
+  writer.member(fmt::format("DEVICE u32 prologue(u32 pair, const u32* constants) const {{\n{}  }}",
+                            work_on_pair_code(writer, prologue.expr, prologue.operands)));
 }
 
 double estimate_block_us(const BlockShape& shape, const BlockCycles& cycles, const Storage& storage,

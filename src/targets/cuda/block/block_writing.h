@@ -24,12 +24,20 @@ class BlockPacker {
   void add_float(float value) { add_word(std::bit_cast<std::uint32_t>(value)); }
   /// One step of an octet. weight(column, octet of the step, place in that) gives the bits.
   void add_fragment(const std::function<std::uint16_t(int, int, int)>& weight);
+  std::size_t vectors() const { return words_.size() / 4; }
+  void set_word(std::size_t index, std::uint32_t word) { words_[index] = word; }
   Bytes bytes() const { return Bytes::copy_of(words_.data(), 4 * words_.size()); }
 
  private:
   std::vector<std::uint32_t> words_;
 };
 
+/// name(sums), which gives `expr` of two sums as a pair of halves.
+void write_block_activation(KernelWriter& writer, std::string_view name, const Expr& expr);
+/// Statements that return `expr` of both halves of `pair`. Each half has kPrologueWords floats of
+/// `constants`.
+std::string work_on_pair_code(KernelWriter& writer, const Expr& expr,
+                              const std::map<int, std::vector<float>>& operands);
 /// The sizes, the input, the tiling, activate_first() and activate_middle().
 void write_block_common(KernelWriter& writer, const BlockProblem& problem, int tile_height, int tile_width);
 /// prologue() and its tables, for `octets` of the input. Each has two masks: the channels that are selected,

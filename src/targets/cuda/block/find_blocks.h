@@ -6,5 +6,7 @@
 namespace pumice::cuda {
 
 void find_blocks(const Lowering& lowering, Regions& regions);
+/// Its first step: several residual blocks in one kernel.
+void find_block_runs(const Lowering& lowering, Regions& regions);
 
 }  // namespace pumice::cuda

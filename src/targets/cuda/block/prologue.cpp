@@ -70,7 +70,57 @@ std::optional<PrologueMatch> match_channel_selection(const Graph& graph, const N
   return PrologueMatch{node.inputs[load.index], {.expr = std::move(body), .places = std::move(places)}};
 }
 
+/// scale * x + shift.
+struct Line {
+  double scale = 0, shift = 0;
+};
+
+/// Of the first `count` terms, for one selected channel.
+std::optional<Line> line_of(const BlockPrologue& prologue, std::size_t count, std::size_t channel) {
+  std::vector<Line> lines;
+  for (const Term& term : std::span(prologue.expr.terms).first(count)) {
+    if (term.type != DataType::Float32) return std::nullopt;
+    const Line a = term.args.empty() ? Line{} : lines[term.args.front()],
+               b = term.args.empty() ? Line{} : lines[term.args.back()];
+    switch (term.op) {
+      case ScalarOp::Accumulator: lines.push_back({1, 0}); break;
+      case ScalarOp::Constant: lines.push_back({0, term.real}); break;
+      case ScalarOp::Operand: lines.push_back({0, prologue.operands.at(term.index)[channel]}); break;
+      case ScalarOp::Add: lines.push_back({a.scale + b.scale, a.shift + b.shift}); break;
+      case ScalarOp::Sub: lines.push_back({a.scale - b.scale, a.shift - b.shift}); break;
+      case ScalarOp::Mul:
+        if (a.scale != 0 && b.scale != 0) return std::nullopt;
+        lines.push_back({a.scale * b.shift + b.scale * a.shift, a.shift * b.shift});
+        break;
+      case ScalarOp::Div:
+        if (b.scale != 0 || b.shift == 0) return std::nullopt;
+        lines.push_back({a.scale / b.shift, a.shift / b.shift});
+        break;
+      default: return std::nullopt;
+    }
+  }
+  return lines.back();
+}
+
 }  // namespace
+
+std::optional<BlockPrologue> as_scale_and_shift(const BlockPrologue& prologue) {
+  if (prologue.expr.empty()) return std::nullopt;
+  const bool has_relu = prologue.expr.result().op == ScalarOp::Relu;
+  const std::size_t terms = has_relu ? prologue.expr.result().args[0] + 1 : prologue.expr.terms.size();
+  ExprBuilder e;
+  const Scalar scaled = e.accumulator() * e.operand(0, DataType::Float32);
+  const Scalar shifted = scaled + e.operand(1, DataType::Float32);
+  BlockPrologue simple{.expr = e.finish(has_relu ? apply(ScalarOp::Relu, {shifted}) : shifted),
+                       .places = prologue.places};
+  for (std::size_t i = 0; i < prologue.selected(); ++i) {
+    const std::optional<Line> line = line_of(prologue, terms, i);
+    if (!line) return std::nullopt;
+    simple.operands[0].push_back(static_cast<float>(line->scale));
+    simple.operands[1].push_back(static_cast<float>(line->shift));
+  }
+  return simple;
+}
 
 std::optional<PrologueMatch> match_prologue(const Graph& graph, const Node& node) {
   const Type& result = graph.type(node.output());

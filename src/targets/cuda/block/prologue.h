@@ -15,6 +15,9 @@ struct PrologueMatch {
 /// on each with a few constants.
 std::optional<PrologueMatch> match_prologue(const Graph& graph, const Node& node);
 
+/// The same work as [relu](x * operand 0 + operand 1), if it can be written so.
+std::optional<BlockPrologue> as_scale_and_shift(const BlockPrologue& prologue);
+
 /// The one that leaves all `channels` as they are.
 BlockPrologue no_prologue(std::int64_t channels);
 

@@ -17,7 +17,8 @@ bool is_plain_float_conv(const Graph& graph, const Node& node) {
   const Type& weights = graph.type(node.inputs[1]);
   return weights.rank() == 4 &&
          (weights.element == DataType::Float16 || weights.element == DataType::Float32) &&
-         weights.shape[1].value() > 4 && graph.type(node.inputs[0]).count() != Dim(0);
+         (weights.shape[1].value() > 4 || weights.shape[2] * weights.shape[3] == Dim(1)) &&
+         graph.type(node.inputs[0]).count() != Dim(0);
 }
 
 bool can_be_shortcut(const Graph& graph, const Node& node, const Node& main) {

@@ -1,0 +1,248 @@
+// x += block(x); x += block(x); ... -> one kernel, where nothing else reads what lies between.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/errors.h"
+#include "ir/expr_builder.h"
+#include "targets/cuda/block/block_run.h"
+#include "targets/cuda/block/find_blocks.h"
+#include "targets/cuda/block/match_block.h"
+#include "targets/cuda/block/prologue.h"
+
+namespace pumice::cuda {
+namespace {
+
+const Rule kBlockRun(
+    "gpu-block-run",
+    "Residual bottlenecks in FP16 that follow each other run as one kernel where an image fits the registers "
+    "of one multiprocessor and the cost model finds that faster. Their inner widths may differ, and the "
+    "first "
+    "may have a stride and a shortcut convolution.");
+
+/// A block that a run may hold. Its epilogue is only what follows the residual sum.
+struct Link : BlockMatch {
+  /// Its prologue is a scale and a shift that FP16 holds to its full precision.
+  bool has_half_prologue = false;
+  /// Outside a run.
+  double alone_us = 0;
+};
+using Links = std::span<const Link>;
+
+/// f, if the block's epilogue is f(sum + its input).
+std::optional<Expr> after_residual(const BlockMatch& match) {
+  Expr expr = match.epilogue;
+  auto is_sum = [&](int term) { return expr.terms[term].op == ScalarOp::Accumulator; };
+  auto is_input = [&](int term) {
+    return expr.terms[term].op == ScalarOp::Operand &&
+           match.last->inputs[expr.terms[term].index] == match.input;
+  };
+  std::optional<std::size_t> residual;
+  for (std::size_t i = 0; i < expr.terms.size(); ++i) {
+    const std::vector<int>& args = expr.terms[i].args;
+    if (std::none_of(args.begin(), args.end(), is_sum)) continue;
+    if (residual || expr.terms[i].op != ScalarOp::Add || std::none_of(args.begin(), args.end(), is_input))
+      return std::nullopt;
+    residual = i;
+  }
+  if (!residual) return std::nullopt;
+  expr.terms[*residual] = {.op = ScalarOp::Accumulator};
+  ExprBuilder e;
+  return e.finish(e.splice(expr, [](const Term&, std::span<const Scalar>) { return std::nullopt; }));
+}
+
+bool fits_halves(const BlockPrologue& scale_and_shift) {
+  constexpr float kLeastNormal = 0x1p-14F, kGreatest = 65504;
+  const std::vector<float>&scales = scale_and_shift.operands.at(0), &shifts = scale_and_shift.operands.at(1);
+  auto is_held = [](float value) { return std::abs(value) <= kGreatest; };
+  auto is_precise = [&](float value) {
+    return value == 0 || (std::abs(value) >= kLeastNormal && is_held(value));
+  };
+  return std::all_of(scales.begin(), scales.end(), is_precise) &&
+         std::all_of(shifts.begin(), shifts.end(), is_held);
+}
+
+std::optional<Link> link_of(const Lowering& lowering, BlockMatch match) {
+  const BlockShape& shape = match.shape;
+  if (shape.is_depthwise || block_obstacle(lowering, match) ||
+      match.middle->as<Conv>()->window.pads_begin != Shape{1, 1})
+    return std::nullopt;
+  if (!shape.has_shortcut) {
+    std::optional<Expr> rest = after_residual(match);
+    if (!rest || shape.stride != 1 || shape.inputs != shape.outputs || shape.height != shape.out_height ||
+        shape.width != shape.out_width)
+      return std::nullopt;
+    match.epilogue = std::move(*rest);
+  }
+  if (match.epilogue.terms.size() == 1 && match.epilogue.result().op == ScalarOp::Accumulator)
+    match.epilogue = {};
+
+  Link link{std::move(match)};
+  if (std::optional<BlockPrologue> simple = as_scale_and_shift(link.prologue))
+    link.prologue = std::move(*simple), link.has_half_prologue = fits_halves(link.prologue);
+  link.alone_us = separate_kernels_us(lowering, link);
+  for (const BlockPlan& plan : dense_block_plans(link.shape, lowering.storage(), lowering.target()))
+    link.alone_us = std::min(link.alone_us, plan.estimated_us);
+  return link;
+}
+
+Expr activation_of(const Node* conv) { return conv->as<Conv>()->epilogue; }
+
+/// Whether `next` alone reads the result of the chain, and can share its code.
+bool continues(const Graph& graph, Links chain, const Link& next) {
+  const Link& last = chain.back();
+  const ValueId stream = graph.node(last.ending).output();
+  const std::vector<NodeId>& users = graph.users(stream);
+  auto is_in_next = [&](NodeId user) { return user == next.nodes.front() || user == next.ending; };
+  auto reads_stream = [&](const Term& term) {
+    return term.op == ScalarOp::Operand && next.last->inputs[term.index] == stream;
+  };
+  return !next.shortcut && !graph.is_output(stream) && std::all_of(users.begin(), users.end(), is_in_next) &&
+         std::none_of(next.epilogue.terms.begin(), next.epilogue.terms.end(), reads_stream) &&
+         graph.type(stream).element == DataType::Float16 && is_block_activation(last.epilogue) &&
+         last.epilogue == chain.front().epilogue && next.prologue.expr == last.prologue.expr &&
+         activation_of(next.first) == activation_of(last.first) &&
+         activation_of(next.middle) == activation_of(last.middle);
+}
+
+std::vector<std::vector<Link>> find_chains(const Lowering& lowering, const Regions& regions) {
+  const Graph& graph = lowering.graph();
+  std::vector<std::vector<Link>> chains;
+  std::map<ValueId, std::size_t> chain_that_makes;
+  for (const NodeId id : graph.order()) {
+    std::optional<BlockMatch> match = match_block(graph, regions, id);
+    std::optional<Link> link = match ? link_of(lowering, std::move(*match)) : std::nullopt;
+    if (!link) continue;
+    const auto before = chain_that_makes.find(link->input);
+    const bool joins = before != chain_that_makes.end() && continues(graph, chains[before->second], *link);
+    const std::size_t index = joins ? before->second : chains.size();
+    if (!joins) chains.emplace_back();
+    chain_that_makes[graph.node(link->ending).output()] = index;
+    chains[index].push_back(std::move(*link));
+  }
+  return chains;
+}
+
+RunShape run_shape(Links links) {
+  RunShape run{.has_half_prologue = true};
+  for (const Link& link : links)
+    run.blocks.push_back(link.shape), run.has_half_prologue &= link.has_half_prologue;
+  const std::size_t operands = std::max<std::size_t>(links.front().prologue.operands.size(), 1);
+  run.pair_words = run.has_half_prologue ? 2 : 2 * static_cast<int>(std::bit_ceil(operands));
+  return run;
+}
+
+std::vector<RunTiling> tilings_of(const Lowering& lowering, Links links) {
+  return run_tilings(run_shape(links), lowering.storage(), lowering.target());
+}
+
+Layer run_layer(const Lowering& lowering, Links links) {
+  auto append = [](auto& to, const auto& from) { to.insert(to.end(), from.begin(), from.end()); };
+  const Graph& graph = lowering.graph();
+  Layer run = block_layer(lowering, links.front());
+  for (const Link& link : links.subspan(1)) {
+    Layer block = block_layer(lowering, link);
+    std::erase_if(block.inputs, [&](const auto& input) { return input.name == run.outputs.front().name; });
+    append(run.nodes, block.nodes), append(run.decisions, block.decisions), append(run.inputs, block.inputs);
+    run.outputs = block.outputs;
+    run.operations += block.operations;
+    // The stream would be written once and read twice.
+    run.bytes +=
+        block.bytes - 3 * static_cast<double>(lowering.storage().optimum(graph.type(link.input).bytes()));
+  }
+  run.name = fmt::format("{}+...+{}", lowering.layer_of(graph.node(links.front().nodes.front())).name,
+                         lowering.layer_of(graph.node(links.back().ending)).name);
+  return run;
+}
+
+void lower_run(Lowering& lowering, Links links, const Decision& decision) {
+  const Graph& graph = lowering.graph();
+  const auto problem =
+      std::make_shared<RunProblem>(RunProblem{.shape = run_shape(links),
+                                              .activation = links.front().epilogue,
+                                              .input = block_input(lowering, links.front())});
+  for (const Link& link : links)
+    problem->blocks.push_back(
+        {link.prologue, block_layer_of(graph, *link.first), block_layer_of(graph, *link.middle),
+         block_layer_of(graph, *link.last),
+         link.shortcut ? block_layer_of(graph, graph.node(*link.shortcut)) : BlockLayer{}});
+  problem->epilogue = block_epilogue(lowering, links.back(), std::vector<float>(links.back().shape.outputs));
+
+  std::vector<Candidate> candidates;
+  for (const RunTiling& tiling : tilings_of(lowering, links))
+    candidates.push_back({.label = fmt::format("run of {} blocks {} warps", links.size(), tiling.warps),
+                          .estimated_us = tiling.estimated_us,
+                          .padded_operations = 4096 * tiling.products,
+                          .write = [=](Storage& into) { return write_block_run(problem, tiling, into); }});
+  Layer layer = run_layer(lowering, links);
+  layer.decisions.push_back(decision);
+  lowering.add_job(std::move(layer), std::move(candidates));
+}
+
+/// The time of the blocks as a run, and apart. The first is infinite if they do not fit.
+std::pair<double, double> run_and_apart_us(const Lowering& lowering, Links links) {
+  const std::vector<RunTiling> tilings = tilings_of(lowering, links);
+  double apart = 0;
+  for (const Link& link : links) apart += link.alone_us;
+  return {tilings.empty() ? INFINITY : tilings.front().estimated_us, apart};
+}
+
+std::string run_comparison(const Lowering& lowering, Links links) {
+  const auto [together, apart] = run_and_apart_us(lowering, links);
+  if (std::isfinite(together))
+    return fmt::format("{} blocks take {:.1f} us as one kernel and {:.1f} us apart (estimated)", links.size(),
+                       together, apart);
+  const BlockShape& shape = links.front().shape;
+  return fmt::format("an image of {}x{}x{} and the weights of its blocks do not fit one multiprocessor",
+                     lowering.storage().most(shape.out_height), lowering.storage().most(shape.out_width),
+                     shape.outputs);
+}
+
+/// The quickest way to cut a chain into runs and single blocks.
+std::vector<Links> cut_chain(const Lowering& lowering, Links chain) {
+  // Both times are rough, and a run cannot be taken apart again when the kernels are timed.
+  constexpr double kRunMargin = 1.05;
+  // For the first `end` blocks: their time, and where their last piece starts.
+  std::vector<std::pair<double, std::size_t>> best{{0, 0}};
+  for (std::size_t end = 1; end <= chain.size(); ++end) {
+    best.emplace_back(best.back().first + chain[end - 1].alone_us, end - 1);
+    for (std::size_t start = end - 1; start-- > 0;) {
+      const double run = run_and_apart_us(lowering, chain.subspan(start, end - start)).first;
+      if (std::isinf(run)) break;
+      best[end] = std::min(best[end], {best[start].first + kRunMargin * run, start});
+    }
+  }
+  std::vector<Links> pieces;
+  for (std::size_t end = chain.size(); end > 0; end = best[end].second)
+    pieces.push_back(chain.subspan(best[end].second, end - best[end].second));
+  return pieces;
+}
+
+void claim_run(const Lowering& lowering, Links links, Regions& regions) {
+  Region region{.anchor = links.back().ending};
+  for (const Link& link : links)
+    for (const NodeId node : link.all_nodes()) region.nodes.push_back(node);
+  region.lower = [kept = std::vector(links.begin(), links.end()),
+                  decision = kBlockRun.applied(run_comparison(lowering, links))](Lowering& into) {
+    lower_run(into, kept, decision);
+  };
+  regions.claim(std::move(region));
+}
+
+}  // namespace
+
+void find_block_runs(const Lowering& lowering, Regions& regions) {
+  for (const std::vector<Link>& chain : find_chains(lowering, regions)) {
+    if (chain.size() < 2) continue;
+    for (const Links piece : cut_chain(lowering, chain)) {
+      if (piece.size() > 1) {
+        claim_run(lowering, piece, regions);
+        continue;
+      }
+      const Links with_neighbour(piece.data() - (piece.data() == &chain.back() ? 1 : 0), 2);
+      regions.decline(*piece.front().middle, kBlockRun.declined(run_comparison(lowering, with_neighbour)));
+    }
+  }
+}
+
+}  // namespace pumice::cuda
