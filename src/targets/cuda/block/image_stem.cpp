@@ -164,7 +164,7 @@ double estimate_image_stem_us(const ImageStemTiling& tiling, const Storage& stor
   const double loads =
       real(tiling.input_rows() * tiling.units() * tiling.unit_pixels() * tiling.channels) / 32 / warps;
   const double start = 100 + 8 * loads + real(8 * tiling.channel_tiles * tiling.steps());
-  const double busy = warps / 4 * (start + rows * std::max({tensor, issue, 4 * words}));
+  const double busy = warps / 4 * (start + rows * std::hypot(tensor, issue, 4 * words));
   const double alone = std::ceil(loads / real(tiling.loads_at_once()) + 0.5) * kLoadCycles + start +
                        rows * (tensor + issue + 100);
   const double each = std::ceil(real(storage.optimum(tiling.blocks())) / target.multiprocessors);

@@ -7,8 +7,8 @@ namespace pumice::cuda {
 
 Regions find_regions(const Lowering& lowering) {
   Regions regions;
-  find_stems(lowering, regions);
   find_blocks(lowering, regions);
+  find_stems(lowering, regions);
   find_chained_products(lowering, regions);
   return regions;
 }
