@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "passes/passes.h"
+#include "passes/rewriting.h"
 #include "reference/interpreter.h"
 #include "support/tensors.h"
 #include "targets/nvdla/loadable/check.h"
@@ -31,7 +32,7 @@ std::vector<Tensor> run_measuring(const Graph& graph, std::span<const Tensor> in
   });
 }
 
-testing::AssertionResult matches_layer(const Activation& device, const Tensor& exact, bool has_own_weights) {
+testing::AssertionResult matches_layer(const Activation& device, const Tensor& exact, bool has_same_codes) {
   if (!device.quantization) return is_close(device.values(), exact, {4e-3, 1.2e-2});
   // Both as codes, so that what saturates is compared as such.
   const Tensor expected = encode(exact, device.storage());
@@ -41,15 +42,33 @@ testing::AssertionResult matches_layer(const Activation& device, const Tensor& e
   for (std::int64_t i = 0, count = expected.count(); i < count; ++i) {
     if (a[i] == b[i]) continue;
     ++wrong;
-    // Under a calibration the reference keeps the float weights and inputs, whose rounding adds several
-    // steps.
-    if (std::abs(a[i] - b[i]) > (has_own_weights ? 1 : 8))
+    if (std::abs(a[i] - b[i]) > (has_same_codes ? 1 : 4))
       return testing::AssertionFailure() << "the code at " << coordinates_text(i, exact.shape()) << " is "
                                          << int{a[i]} << ", not " << int{b[i]};
   }
-  if (has_own_weights && wrong > 16 + expected.count() / 2)
+  if (has_same_codes && wrong > 16 + expected.count() / 2)
     return testing::AssertionFailure() << wrong << " of " << expected.count() << " codes are off by one";
   return testing::AssertionSuccess();
+}
+
+/// To INT8, about zero, with a scale for each filter.
+Tensor rounded_weights(const Tensor& weights, int axis) {
+  const std::int64_t filters = weights.shape()[axis],
+                     run = element_count(std::span(weights.shape()).subspan(axis + 1));
+  std::vector<float> scales(filters, 1e-30F);
+  const float* values = weights.elements<float>().data();
+  for (std::int64_t i = 0, count = weights.count(); i < count; ++i)
+    scales[i / run % filters] = std::max(scales[i / run % filters], std::fabs(values[i]) / 127);
+  const Type codes{DataType::Int8, {}, Quantization{scales, axis}};
+  return decode(encode(weights, codes), codes);
+}
+
+std::vector<Tensor> rounded_inputs(std::vector<Tensor> inputs, const nvdla::Executable& executable) {
+  for (const nvdla::Surface& surface : executable.inputs) {
+    const Type codes{DataType::Int8, {}, Quantization{{surface.scale}}};
+    inputs[surface.tensor] = decode(encode(inputs[surface.tensor], codes), codes);
+  }
+  return inputs;
 }
 
 std::string compare_layers(const Graph& graph, std::span<const Tensor> inputs,
@@ -65,13 +84,18 @@ std::string compare_layers(const Graph& graph, std::span<const Tensor> inputs,
     for (const ValueId input : node.inputs)
       given.push_back(graph.constant(input) ? *graph.constant(input) : values.at(input));
     const ValueId output = node.output();
-    values[output] = reference::run_node(graph, node, given, symbols)[0];
+
     const std::string name = activation_name(graph.value(output).name, static_cast<int>(output));
     const auto device = std::find_if(activations.begin(), activations.end(),
                                      [&](const Activation& a) { return a.name == name; });
+    const bool rounds_weights = numbers == Numbers::Calibrated && is_product(node) && device->quantization;
+    if (rounds_weights && !node.as<ConvTranspose>())
+      given[1] = rounded_weights(given[1], filter_axis(graph, node));
+    values[output] = reference::run_node(graph, node, given, symbols)[0];
     if (device == activations.end()) continue;
-    const auto result =
-        matches_layer(*device, decode(values[output], graph.type(output)), numbers != Numbers::Calibrated);
+    // Each phase of a transposed convolution has scales of its own.
+    const auto result = matches_layer(*device, decode(values[output], graph.type(output)),
+                                      !(rounds_weights && node.as<ConvTranspose>()));
     if (!result) errors += node.origin.name() + ": " + result.message() + "\n";
     values[output] = encode(device->values(), graph.type(output));
   }
@@ -148,7 +172,10 @@ Outcome run_model(const Model& model, const Setting& setting, BuildOptions optio
   const nvdla::Runner runner(outcome.compiled.executable);
   std::vector<Activation> activations;
   const std::vector<Tensor> outputs = runner.run(inputs, 1, &activations);
-  outcome.errors += compare_layers(graph, inputs, activations, setting.numbers);
+  outcome.errors += compare_layers(
+      graph,
+      setting.numbers == Numbers::Calibrated ? rounded_inputs(inputs, outcome.compiled.executable) : inputs,
+      activations, setting.numbers);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const double error = relative_l2(outputs[i], expected[i]);
     if (!(error < (setting.numbers == Numbers::Fp16 ? 0.01 : 0.12)))

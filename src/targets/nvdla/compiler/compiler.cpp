@@ -111,9 +111,6 @@ class PieceCompiler {
     if (facts.precision_note) notes.insert(notes.begin(), *facts.precision_note);
     if (const Decision* borrowing = is_int8 ? analysis_.scales.borrowing(node.output()) : nullptr)
       notes.push_back(*borrowing);
-    if (layer.sparsity && layer.sparsity->pattern)
-      notes.push_back(kSparsityRule.declined(
-          "the weights are 2:4, but the open NVDLA multiplies zeros like any other weight"));
     Origin unique;
     for (Decision& note : notes) unique.record(std::move(note));
     layer.decisions.insert(layer.decisions.end(), unique.decisions.begin(), unique.decisions.end());

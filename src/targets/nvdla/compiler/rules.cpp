@@ -29,8 +29,6 @@ const Rule kChannelSlicesRule("nvdla-channel-slices",
 const Rule kMoveRule("nvdla-move",
                      "Channels lie in memory in atoms of 32 or 8 bytes. A concatenation or a slice on their "
                      "boundaries is free, and any other takes a pass.");
-const Rule kSparsityRule("nvdla-sparsity",
-                         "The open NVDLA has no sparse arithmetic, so 2:4 weights gain nothing.");
 
 void refuse(const Rule& rule, std::string why, std::string fix) {
   throw Refusal{rule.declined(std::move(why), std::move(fix))};

@@ -8,7 +8,7 @@
 namespace pumice::nvdla {
 
 extern const Rule kOperatorRule, kLimitRule, kBufferRule, kPrecisionRule, kScaleRule, kElementwiseRule,
-    kLookupRule, kChannelSlicesRule, kMoveRule, kSparsityRule;
+    kLookupRule, kChannelSlicesRule, kMoveRule;
 
 /// A node is accepted by lowering it on trial, so the check and the code cannot disagree. This ends a trial.
 struct Refusal {
