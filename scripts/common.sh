@@ -11,7 +11,7 @@ fail() {
 build_packages=(
   g++ cmake ninja-build protobuf-compiler libprotobuf-dev libonnx-dev flatbuffers-compiler libflatbuffers-dev
   libxxhash-dev libdnnl-dev libfmt-dev libcli11-dev nlohmann-json3-dev libstb-dev
-  libgtest-dev
+  libeigen3-dev libgtest-dev
 )
 
 # Installs those of the packages that are missing.

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "onnx/import_parsed.h"
 #include "onnx/inputs.h"
 #include "onnx/limits.h"
 #include "onnx/operator_table.h"
@@ -52,7 +53,10 @@ bool is_small_input(const DeclaredInput& input) {
 }  // namespace
 
 Graph import_model(const ModelFile& model, const BuildOptions& options) {
-  const Model parsed = parse_model(model.proto, model.path);
+  return import_model(parse_model(model.proto, model.path), model, options);
+}
+
+Graph import_model(const Model& parsed, const ModelFile& model, const BuildOptions& options) {
   check_operators(parsed);
   if (parsed.graph.outputs.empty()) {
     bad_input("no-outputs", fmt::format("{} has no outputs", in_quotes(model.path)),

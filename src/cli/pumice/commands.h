@@ -13,5 +13,6 @@ void add_calibrate(CLI::App& app);
 void add_dla_run(CLI::App& app);
 void add_quantize(CLI::App& app);
 void add_strip_qdq(CLI::App& app);
+void add_prune(CLI::App& app);
 
 }  // namespace pumice::cli
