@@ -19,13 +19,19 @@ WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 
 def plain_state(checkpoint: Any, model: nn.Module) -> dict[str, torch.Tensor]:
     if not isinstance(checkpoint, Mapping):
-        raise ValueError(f"the checkpoint is a {type(checkpoint).__name__}; give one that holds a state_dict()")
-    state = next((checkpoint[key] for key in STATE_KEYS if isinstance(checkpoint.get(key), Mapping)), checkpoint)
+        raise ValueError(
+            f"the checkpoint is a {type(checkpoint).__name__}; give one that holds a state_dict()"
+        )
+    state = next(
+        (checkpoint[key] for key in STATE_KEYS if isinstance(checkpoint.get(key), Mapping)), checkpoint
+    )
     # ASP may keep the weights that it pruned, to restore them later.
     state = {name: value for name, value in state.items() if not name.endswith("_mma_pruned_p")}
     own = model.state_dict()
     while state and own.keys().isdisjoint(state):
-        prefix = next((each for each in WRAPPER_PREFIXES if all(name.startswith(each) for name in state)), None)
+        prefix = next(
+            (each for each in WRAPPER_PREFIXES if all(name.startswith(each) for name in state)), None
+        )
         if prefix is None:
             break
         state = {name.removeprefix(prefix): value for name, value in state.items()}
@@ -33,7 +39,11 @@ def plain_state(checkpoint: Any, model: nn.Module) -> dict[str, torch.Tensor]:
 
 
 def is_two_of_four(mask: torch.Tensor) -> bool:
-    return mask.dim() > 1 and mask.shape[1] % 4 == 0 and bool((mask.bool().unflatten(1, (-1, 4)).sum(2) <= 2).all())
+    return (
+        mask.dim() > 1
+        and mask.shape[1] % 4 == 0
+        and bool((mask.bool().unflatten(1, (-1, 4)).sum(2) <= 2).all())
+    )
 
 
 def check_fits(state: Mapping[str, torch.Tensor], model: nn.Module) -> None:
@@ -75,7 +85,9 @@ def load_checkpoint(model: nn.Module, checkpoint: Mapping[str, Any] | str | os.P
             if is_two_of_four(value):
                 report.changed.append(label)
             else:
-                report.skipped[label] = "its mask is not 2:4 along the input channels; prune() would make it so"
+                report.skipped[label] = (
+                    "its mask is not 2:4 along the input channels; prune() would make it so"
+                )
         elif leaf == INPUT_RANGE:
             attach_input_quantizer(model.get_submodule(owner), next(model.parameters()).device)
         elif leaf == WEIGHT_BITS:

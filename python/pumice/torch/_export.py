@@ -47,7 +47,11 @@ def export(
     try:
         for module, hook in hooks:
             hook.pinned = hook.scale_and_zero(module)
-        with tempfile.TemporaryDirectory(dir=destination.parent) as folder, evaluating(model), warnings.catch_warnings():
+        with (
+            tempfile.TemporaryDirectory(dir=destination.parent) as folder,
+            evaluating(model),
+            warnings.catch_warnings(),
+        ):
             # The exporter announces its successor, which does not take FakeQuantize.symbolic.
             warnings.simplefilter("ignore", DeprecationWarning)
             written = Path(folder, destination.name)

@@ -4,7 +4,7 @@ import functools
 import re
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -33,7 +33,7 @@ def apply_masks(model: nn.Module) -> None:
 class MaskKeeper:
     """A module's forward hook, by which the optimizers' hooks also find that module."""
 
-    live: "weakref.WeakSet[MaskKeeper]" = weakref.WeakSet()
+    live: ClassVar["weakref.WeakSet[MaskKeeper]"] = weakref.WeakSet()
 
     def __init__(self, module: nn.Module) -> None:
         self.__setstate__({"module": module})
@@ -77,7 +77,9 @@ def watch_optimizers() -> None:
 def attach_mask(module: nn.Module, weight_name: str, mask: torch.Tensor) -> None:
     if next(masked_weights(module), None) is None:
         module.register_forward_pre_hook(MaskKeeper(module))
-    module.register_buffer(f"__{weight_name}_mma_mask", mask.to(getattr(module, weight_name).device, torch.bool))
+    module.register_buffer(
+        f"__{weight_name}_mma_mask", mask.to(getattr(module, weight_name).device, torch.bool)
+    )
 
 
 def two_of_four(weight: torch.Tensor) -> torch.Tensor:

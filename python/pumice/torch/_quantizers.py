@@ -21,10 +21,12 @@ Inputs = tuple[Any, ...]
 
 
 class FakeQuantize(torch.autograd.Function):
-    """ONNX's QuantizeLinear and DequantizeLinear. The gradient passes straight through what is not clipped."""
+    """ONNX's QuantizeLinear and DequantizeLinear. Gradients pass straight through, unless clipped."""
 
     @staticmethod
-    def forward(context: Any, x: torch.Tensor, scale: torch.Tensor, zero: torch.Tensor, axis: int) -> torch.Tensor:
+    def forward(
+        context: Any, x: torch.Tensor, scale: torch.Tensor, zero: torch.Tensor, axis: int
+    ) -> torch.Tensor:
         if scale.dim() == 1:
             scale = scale.reshape([-1] + [1] * (x.dim() - axis - 1))
         steps = (x.float() / scale).round()
@@ -81,7 +83,9 @@ class WeightQuantizer(Quantizer):
 
     def __call__(self, module: nn.Module, inputs: Inputs) -> None:
         if self.enabled:
-            rounded = FakeQuantize.apply(module.weight, *self.scale_and_zero(module), self.filter_axis(module))
+            rounded = FakeQuantize.apply(
+                module.weight, *self.scale_and_zero(module), self.filter_axis(module)
+            )
             vars(module)["weight"] = rounded
 
 
@@ -143,7 +147,9 @@ def call(model: nn.Module, batch: Any) -> object:
     return model(batch[0] if isinstance(batch, tuple | list) else batch)
 
 
-def run_unquantized(model: nn.Module, batches: Batches, forward: Callable[[nn.Module, Any], object] | None) -> None:
+def run_unquantized(
+    model: nn.Module, batches: Batches, forward: Callable[[nn.Module, Any], object] | None
+) -> None:
     hooks = [hook for _, hook in quantizers(model)]
     count = 0
     try:
@@ -211,10 +217,10 @@ def quantize(
 ) -> Report:
     """Rounds the inputs and weights of convolutions and Linear layers to INT8, in training too.
 
-    Each input's range is the `percentile` of its magnitudes on `batches`, and then stays. Weights' scales follow
-    the weights. A batch is a tensor, a DataLoader's (inputs, labels), or keyword arguments; for anything else,
-    give `forward(model, batch)`. With `residuals`, a block whose first layer reads the block's own input has
-    that quantized for its shortcut too.
+    Each input's range is the `percentile` of its magnitudes on `batches`, and then stays. Weights' scales
+    follow the weights. A batch is a tensor, a DataLoader's (inputs, labels), or keyword arguments; for
+    anything else, give `forward(model, batch)`. With `residuals`, a block whose first layer reads the
+    block's own input has that quantized for its shortcut too.
     """
     check_percentile(percentile)
     if quantizers(model):
