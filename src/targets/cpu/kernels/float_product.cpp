@@ -4,6 +4,7 @@
 
 #include "targets/cpu/kernels/filter_product.h"
 #include "targets/cpu/kernels/kernels.h"
+#include "targets/cpu/kernels/nan_watch.h"
 #include "targets/cpu/kernels/post_ops.h"
 #include "targets/cpu/kernels/winograd.h"
 #include "targets/cpu/rules.h"
@@ -74,9 +75,12 @@ void add_winograd_product(KernelBuilder& k, const FilterProduct& product, const 
 }  // namespace
 
 void add_float_product(KernelBuilder& k, const FilterProduct& product) {
-  const PostOps post_ops = usable_post_ops(k, product);
+  PostOps post_ops = usable_post_ops(k, product);
   if (const std::optional<WinogradPlan> plan = plan_winograd(k, product))
     return add_winograd_product(k, product, *plan, post_ops);
+  NanWatch* const watch = loses_nan(post_ops.ops) ? k.site().nan_watch : nullptr;
+  if (loses_nan(post_ops.ops) && watch == nullptr)
+    post_ops = {{}, "oneDNN's ReLU and clip would turn a NaN into a number"};
   const PlannedProduct planned = plan_float_product(k, product, post_ops);
   if (!planned.convolution || planned.convolution->is_reference()) {
     k.record(kDirectKernelRule.declined(
@@ -85,8 +89,11 @@ void add_float_product(KernelBuilder& k, const FilterProduct& product) {
   }
   const View data = float_data(k, product, planned), weights = pack_weights(k, product, planned),
              bias = float_bias(k, product);
-  write_result(k, product, post_ops,
-               [&](const View& sums) { run_product(k, planned, data, weights, bias, sums); });
+  write_result(k, product, post_ops, [&](const View& sums) {
+    if (watch != nullptr) k.then([watch] { watch->start(); });
+    run_product(k, planned, data, weights, bias, sums);
+    if (watch != nullptr) k.then([watch] { watch->stop(); });
+  });
 }
 
 }  // namespace pumice::cpu

@@ -36,6 +36,8 @@ class DerivedConstants {
   std::map<std::pair<const Node*, std::string>, Tensor> made_;
 };
 
+class NanWatch;
+
 struct KernelSite {
   const Graph& graph;
   const Node& node;
@@ -47,6 +49,8 @@ struct KernelSite {
   bool guarded = false;
   /// It will never run, so it needs no code or packed weights.
   bool describes_only = false;
+  /// Without one, the kernel must keep every NaN by itself.
+  NanWatch* nan_watch = nullptr;
 };
 
 /// The epilogue, which may be empty, applied to `accumulator`.

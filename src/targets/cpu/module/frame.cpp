@@ -36,8 +36,8 @@ void Model::schedule_graph(const Graph& graph) {
   }
 }
 
-Frame::Frame(const Model& model, const Graph& graph, Ints& symbols)
-    : model_(model), graph_(graph), schedule_(model.schedules.at(&graph)), symbols_(symbols) {
+Frame::Frame(const Model& model, const Graph& graph, Ints& symbols, NanWatch* nan_watch)
+    : model_(model), graph_(graph), schedule_(model.schedules.at(&graph)), symbols_(symbols), nan_watch_(nan_watch) {
   for (const Buffer& buffer : schedule_.buffers) {
     const Tensor* constant = graph.constant(buffer.value);
     bases_.push_back(constant != nullptr ? constant->bytes().data() : nullptr);
@@ -77,7 +77,7 @@ void Frame::allocate() {
 
 Frame& Frame::inner(const Graph& subgraph) {
   std::unique_ptr<Frame>& frame = inner_[&subgraph];
-  if (!frame) frame = std::make_unique<Frame>(model_, subgraph, symbols_);
+  if (!frame) frame = std::make_unique<Frame>(model_, subgraph, symbols_, nan_watch_);
   return *frame;
 }
 
@@ -167,7 +167,7 @@ Kernel Frame::build_kernel(const Step& step, bool describes_only) {
   const Node& node = *step.node;
   KernelSite site{
       graph_,        node, symbols_, {}, {}, &workspace_base_, model_.constants, model_.program.check_bounds,
-      describes_only};
+      describes_only, nan_watch_};
   for (const ValueId input : node.inputs) site.inputs.push_back(view(input));
   for (const ValueId output : node.outputs) site.outputs.push_back(view(output));
   check_sizes(site);

@@ -28,8 +28,8 @@ class Model {
 
 class Frame {
  public:
-  /// `symbols` belongs to the execution, and is shared with the frames of its subgraphs.
-  Frame(const Model& model, const Graph& graph, Ints& symbols);
+  /// `symbols` belongs to the execution, and is shared with the frames of its subgraphs. So is `nan_watch`, which may be null.
+  Frame(const Model& model, const Graph& graph, Ints& symbols, NanWatch* nan_watch);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 
@@ -77,6 +77,7 @@ class Frame {
   const Graph& graph_;
   const Schedule& schedule_;
   Ints& symbols_;
+  NanWatch* nan_watch_;
   std::vector<Step> steps_;
   std::optional<Arena> arena_;
   /// For each of the schedule's buffers. Views point at these.

@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "targets/cpu/kernels/onednn.h"
+#include "targets/cpu/kernels/nan_watch.h"
 #include "targets/cpu/loops/parallel.h"
 #include "targets/cpu/module/frame.h"
 #include "targets/cpu/rules.h"
@@ -24,7 +24,7 @@ class CpuExecution final : public Execution {
   CpuExecution(const Model& model, int threads)
       : threads_(threads),
         symbols_(optimum_values(model.program.graph.symbols)),
-        frame_(model, model.program.graph, symbols_) {
+        frame_(model, model.program.graph, symbols_, NanWatch::is_possible() ? &nan_watch_ : nullptr) {
     const ThreadCount scope(threads_);
     frame_.prepare_static_steps();
   }
@@ -39,17 +39,15 @@ class CpuExecution final : public Execution {
       const Type& type = graph.type(graph.inputs()[i]);
       if (inputs_[i].type() != type.element || inputs_[i].shape() != evaluate(type.shape, symbols_))
         damaged_record("its program does not take its inputs");
-      frame_.bind_input(i, inputs_[i].bytes().data());
     }
   }
 
   void run() override {
     const ThreadCount scope(threads_);
-    if (frame_.model().program.keep_activations) {
-      activations_ = frame_.run_keeping_activations();
-    } else {
-      frame_.run();
-    }
+    run_on(frame_);
+    if (!nan_watch_.take_alarm()) return;
+    if (!nan_frame_) nan_frame_.emplace(frame_.model(), frame_.graph(), symbols_, nullptr);
+    run_on(*nan_frame_);
   }
 
   std::vector<Activation> activations() override { return activations_; }
@@ -57,7 +55,7 @@ class CpuExecution final : public Execution {
   std::vector<Tensor> outputs() override {
     std::vector<Tensor> results;
     for (int i = 0; i < std::ssize(frame_.graph().outputs()); ++i)
-      results.push_back(frame_.output(i).clone());
+      results.push_back(last_frame_->output(i).clone());
     return results;
   }
 
@@ -82,11 +80,29 @@ class CpuExecution final : public Execution {
   }
 
  private:
+  void bind_inputs(Frame& frame) const {
+    for (int i = 0; i < std::ssize(inputs_); ++i) frame.bind_input(i, inputs_[i].bytes().data());
+  }
+
+  void run_on(Frame& frame) {
+    last_frame_ = &frame;
+    bind_inputs(frame);
+    if (frame.model().program.keep_activations) {
+      activations_ = frame.run_keeping_activations();
+    } else {
+      frame.run();
+    }
+  }
+
   int threads_;
   Ints symbols_;
   std::vector<Tensor> inputs_;
   std::vector<Activation> activations_;
+  NanWatch nan_watch_;
   Frame frame_;
+  /// For a run that meets a NaN.
+  std::optional<Frame> nan_frame_;
+  Frame* last_frame_ = &frame_;
 };
 
 /// oneDNN sizes a kernel's scratch memory for the threads of the moment, so an execution keeps to one number.
@@ -134,7 +150,8 @@ class CpuModule final : public Module {
     ProgramReport report{.threads = threads_for(program)};
     const ThreadCount scope(report.threads);
     Ints symbols = optimum_values(graph.symbols);
-    Frame frame(model, graph, symbols);
+    NanWatch nan_watch;
+    Frame frame(model, graph, symbols, NanWatch::is_possible() ? &nan_watch : nullptr);
     for (int i = 0; i < frame.step_count(); ++i) {
       Kernel kernel = frame.describe_step(i);
       report.steps.push_back({schedule.steps[i], std::move(kernel.name), std::move(kernel.precision),
