@@ -11,4 +11,5 @@
 #include "pumice/options.h"
 #include "pumice/plugin.h"
 #include "pumice/tensor.h"
+#include "pumice/verify.h"
 #include "pumice/version.h"

@@ -95,6 +95,8 @@ int report_failure() {
     throw;
   } catch (const Error& error) {
     return report(error);
+  } catch (const FailedCheck&) {
+    return 1;
   } catch (const std::bad_alloc&) {
     return report({ErrorKind::RunFailed, "out-of-memory", "the system refused more host memory",
                    "use smaller shapes, or free some memory"});

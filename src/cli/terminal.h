@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,9 @@ void show_progress(std::string_view stage, std::int64_t done, std::int64_t total
 
 /// To the file, or to standard output if `path` is "-".
 void write_report(const std::string& path, std::string_view contents);
+
+/// Thrown by a command whose result says why it failed. The exit status is 1.
+struct FailedCheck : std::exception {};
 
 /// Prints the exception that is being handled, and gives the exit status for it.
 int report_failure();

@@ -8,6 +8,7 @@
 #include "report/comparison.h"
 #include "report/rewrite_report.h"
 #include "report/summary.h"
+#include "report/verification.h"
 
 namespace pumice::report {
 namespace {
@@ -174,6 +175,41 @@ std::string explanation_html(const Explanation& explanation, const std::string& 
   for (const char letter : json_text({{"title", title}, {"report", explanation_tree(explanation)}}, -1))
     page += letter == '<' ? std::string_view("\\u003c") : std::string_view(&letter, 1);
   return page.append(kExplainPage.substr(at + kPlaceholder.size()));
+}
+
+std::string verification_json(const Verification& verification) {
+  // JSON has no infinity: such an error is null.
+  Json json{{"passed", verification.passed()},
+            {"device", name_of(verification.device)},
+            {"target", verification.target},
+            {"precision", name_of(verification.precision)},
+            {"against", verification.against == Device::Auto ? "reference" : name_of(verification.against)},
+            {"inputs", verification.is_seeded ? "seeded" : "given"},
+            {"fault", nullptr},
+            {"notes", verification.notes}};
+  if (const std::optional<Fault>& fault = verification.fault)
+    json["fault"] = {{"id", fault->id},
+                     {"layer", fault->layer >= 0 ? Json(fault->layer) : Json()},
+                     {"why", fault->why},
+                     {"fix", fault->fix},
+                     {"flags", fault->flags}};
+  json["outputs"] = json_list(verification.outputs, [](const OutputCheck& output) {
+    return Json{{"name", output.name}, {"error", output.error}, {"tolerance", output.tolerance}};
+  });
+  json["layers"] = json_list(verification.layers, [](const LayerCheck& check) {
+    const Layer& layer = check.layer;
+    return Json{{"name", layer.name},
+                {"nodes", layer.nodes},
+                {"device", name_of(layer.device)},
+                {"precision", layer.precision},
+                {"kernel", layer.kernel},
+                {"verdict", name_of(check.verdict)},
+                {"tensor", check.tensor},
+                {"shared", check.is_shared},
+                {"own_error", check.own_error},
+                {"total_error", check.total_error}};
+  });
+  return json_text(json);
 }
 
 std::string benchmark_json(const Engine& engine, const Benchmark& benchmark) {

@@ -14,6 +14,7 @@ class EngineState {
   EngineState(EngineFile contents, const RunOptions& options);
 
   const Plan& plan() const { return *file.plan; }
+  const RunOptions& run_options() const { return options_; }
   /// One for each segment, loaded on to its device by the first call.
   const std::vector<std::unique_ptr<Program>>& programs() const;
 

@@ -168,13 +168,15 @@ TEST(CpuKernels, ANanPassesThroughAFusedReluOrClipOnAnyThread) {
   const ConvSpec pointwise{.filters = 32, .window = {.size = {1}}};
   const ValueId first = g.relu(g.conv(x, pointwise));
   const ValueId residual = g.relu(g.add(g.conv(g.clip(g.conv(first, pointwise), 0, 6), pointwise), first));
-  const Graph graph = g.finish({g.conv(g.clip(g.conv(residual, {.filters = 32, .groups = 32}), 0, 6), pointwise)});
+  const Graph graph =
+      g.finish({g.conv(g.clip(g.conv(residual, {.filters = 32, .groups = 32}), 0, 6), pointwise)});
   for (const int threads : {1, 3}) {
     Context context = cpu_engine(graph, {.threads = threads}).create_context();
     for (const int position : {0, -1, 24 * 24 - 1, 12 * 24, -1}) {
       const std::vector<Tensor> inputs = random_inputs(graph, position);
       if (position >= 0) inputs[0].elements<float>()[position] = NAN;
-      EXPECT_TRUE(all_close(context.run(inputs), reference::run(graph, inputs))) << threads << " " << position;
+      EXPECT_TRUE(all_close(context.run(inputs), reference::run(graph, inputs)))
+          << threads << " " << position;
     }
   }
 }

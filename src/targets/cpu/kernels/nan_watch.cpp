@@ -41,7 +41,9 @@ bool loses_nan(const std::vector<onednn::PostOp>& post_ops) {
 
 bool NanWatch::is_possible() { return kClampsRaiseInvalid; }
 
-void NanWatch::start() const { clears_all_threads_ ? take_invalid_flag_of_all_threads() : take_invalid_flag(); }
+void NanWatch::start() const {
+  clears_all_threads_ ? take_invalid_flag_of_all_threads() : take_invalid_flag();
+}
 
 void NanWatch::stop() {
   if (take_invalid_flag_of_all_threads()) alarm_ = clears_all_threads_ = true;

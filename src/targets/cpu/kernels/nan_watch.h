@@ -1,6 +1,6 @@
 // oneDNN's ReLU and clip turn a NaN into a number, and looking for one beforehand would cost a pass over the
-// data. But x86's MAXPS and MINPS raise the "invalid" flag when they meet one, which costs nothing. A run that
-// raises it is done again with those activations in a pass of Pumice's own.
+// data. But x86's MAXPS and MINPS raise the "invalid" flag when they meet one, which costs nothing. A run
+// that raises it is done again with those activations in a pass of Pumice's own.
 #pragma once
 
 #include "targets/cpu/kernels/onednn.h"

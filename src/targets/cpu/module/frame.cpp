@@ -37,7 +37,11 @@ void Model::schedule_graph(const Graph& graph) {
 }
 
 Frame::Frame(const Model& model, const Graph& graph, Ints& symbols, NanWatch* nan_watch)
-    : model_(model), graph_(graph), schedule_(model.schedules.at(&graph)), symbols_(symbols), nan_watch_(nan_watch) {
+    : model_(model),
+      graph_(graph),
+      schedule_(model.schedules.at(&graph)),
+      symbols_(symbols),
+      nan_watch_(nan_watch) {
   for (const Buffer& buffer : schedule_.buffers) {
     const Tensor* constant = graph.constant(buffer.value);
     bases_.push_back(constant != nullptr ? constant->bytes().data() : nullptr);
@@ -165,9 +169,16 @@ const Kernel& Frame::kernel_for(Step& step) {
 
 Kernel Frame::build_kernel(const Step& step, bool describes_only) {
   const Node& node = *step.node;
-  KernelSite site{
-      graph_,        node, symbols_, {}, {}, &workspace_base_, model_.constants, model_.program.check_bounds,
-      describes_only, nan_watch_};
+  KernelSite site{graph_,
+                  node,
+                  symbols_,
+                  {},
+                  {},
+                  &workspace_base_,
+                  model_.constants,
+                  model_.program.check_bounds,
+                  describes_only,
+                  nan_watch_};
   for (const ValueId input : node.inputs) site.inputs.push_back(view(input));
   for (const ValueId output : node.outputs) site.outputs.push_back(view(output));
   check_sizes(site);

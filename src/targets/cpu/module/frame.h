@@ -28,7 +28,8 @@ class Model {
 
 class Frame {
  public:
-  /// `symbols` belongs to the execution, and is shared with the frames of its subgraphs. So is `nan_watch`, which may be null.
+  /// `symbols` belongs to the execution, and is shared with the frames of its subgraphs. So is `nan_watch`,
+  /// which may be null.
   Frame(const Model& model, const Graph& graph, Ints& symbols, NanWatch* nan_watch);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;

@@ -1,0 +1,32 @@
+// One caller's executions of all of an engine's segments.
+#pragma once
+
+#include "runtime/engine_state.h"
+
+namespace pumice {
+
+class PlanExecution {
+ public:
+  /// The engine must outlive it.
+  explicit PlanExecution(const EngineState& engine);
+
+  /// Checks the inputs, and passes the tensors from segment to segment.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  /// Those of every segment, in order.
+  std::vector<Activation> activations() const;
+
+  const std::vector<std::unique_ptr<Execution>>& segments() const { return segments_; }
+
+  /// Whether the segments hold a whole run, which can be read back or repeated.
+  bool has_run() const { return has_run_; }
+  void forget_run() { has_run_ = false; }
+
+ private:
+  const EngineState& engine_;
+  std::vector<std::unique_ptr<Execution>> segments_;
+  /// Those of the last run, which a target may read in place when it repeats that run.
+  std::vector<std::vector<Tensor>> segment_inputs_;
+  bool has_run_ = false;
+};
+
+}  // namespace pumice
