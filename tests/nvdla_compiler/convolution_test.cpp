@@ -74,6 +74,31 @@ TEST(NvdlaConv, SplitsByChannelWhereOneGroupOfKernelsDoesNotFit) {
   }
 }
 
+TEST(NvdlaConv, SplitsByInputChannelWhereOneWindowDoesNotFit) {
+  const Model atrous = one_conv({1, 900, 26, 26}, 35, {.size = {2}, .dilation = {24}, .pads = {0}});
+  for (const Setting& setting : {Setting{nv_full(), Numbers::Fp16},
+                                 {nv_large(), Numbers::Symmetric},
+                                 {nv_small(), Numbers::Asymmetric}}) {
+    const Outcome outcome = run_model(atrous, setting);
+    ASSERT_TRUE(is_right(outcome)) << setting.name();
+    EXPECT_TRUE(mentions(outcome.said("nvdla-buffer"), "by input channel"));
+  }
+}
+
+TEST(NvdlaConv, AResultWithNoScaleLeavesInTwoDigits) {
+  const Model model = [](Net& g) {
+    const ValueId x = g.image({2, 40, 3, 3}), maps = g.relu(g.convolution(x, 35));
+    return std::vector{g.linear(g.flatten(x), 10, g.weight_kind()), maps, g.flatten(maps)};
+  };
+  for (const Setting& setting :
+       {Setting{nv_large(), Numbers::Symmetric}, {nv_small(), Numbers::Asymmetric}}) {
+    const Outcome outcome = run_model(model, setting);
+    ASSERT_TRUE(is_right(outcome)) << setting.name();
+    EXPECT_EQ(outcome.loadable().outputs.at(3).name, "y0.low");
+    EXPECT_LT(outcome.largest_error, 0.012) << "the input's and the weights' rounding come to 0.007";
+  }
+}
+
 TEST(NvdlaConv, FullyConnectedAfterAFlatten) {
   expect_right_everywhere([](Net& g) {
     const ValueId x = g.stored(g.relu(g.convolution(g.image({3, 4, 5, 6}), 11)));

@@ -88,7 +88,8 @@ std::string compare_layers(const Graph& graph, std::span<const Tensor> inputs,
     const std::string name = activation_name(graph.value(output).name, static_cast<int>(output));
     const auto device = std::find_if(activations.begin(), activations.end(),
                                      [&](const Activation& a) { return a.name == name; });
-    const bool rounds_weights = numbers == Numbers::Calibrated && is_product(node) && device->quantization;
+    const bool rounds_weights = numbers == Numbers::Calibrated && is_product(node) &&
+                                device != activations.end() && device->quantization;
     if (rounds_weights && !node.as<ConvTranspose>())
       given[1] = rounded_weights(given[1], filter_axis(graph, node));
     values[output] = reference::run_node(graph, node, given, symbols)[0];
@@ -178,6 +179,7 @@ Outcome run_model(const Model& model, const Setting& setting, BuildOptions optio
       activations, setting.numbers);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const double error = relative_l2(outputs[i], expected[i]);
+    outcome.largest_error = std::max(outcome.largest_error, error);
     if (!(error < (setting.numbers == Numbers::Fp16 ? 0.01 : 0.12)))
       outcome.errors += fmt::format("output {} is off by {:.3g}\n", i, error);
   }

@@ -55,6 +55,8 @@ struct Outcome {
   /// Empty if each layer, given the device's own inputs, is within a step of the reference, or in FP16 within
   /// its rounding, and the outputs are near the reference's.
   std::string errors;
+  /// Of the outputs against the model in floats, in relative L2.
+  double largest_error = 0;
 
   nvdla::Loadable loadable() const { return nvdla::read_loadable(compiled.executable.loadable.text()); }
   std::int64_t count_of(nvdla::Engine engine) const;

@@ -104,8 +104,13 @@ class PrecisionChooser {
       const std::string fix =
           "give that tensor a scale, with `pumice calibrate`, --calib and --precision int8, or with Q/DQ "
           "nodes";
-      if (!hardware.has_16_bit)
-        refuse(kPrecisionRule, fmt::format("{} has only INT8, and {}", hardware.name, lack), fix);
+      if (!hardware.has_16_bit) {
+        facts.precision_note =
+            kPrecisionRule.declined(fmt::format("{} has only INT8, and {}", hardware.name, lack), fix);
+        facts.has_digits = *unscaled == node.output() && (node.as<pumice::Conv>() || node.as<MatMul>());
+        if (facts.has_digits) return;
+        throw Refusal{*facts.precision_note};
+      }
       facts.precision_note = kPrecisionRule.declined(fmt::format("it runs in FP16, because {}", lack), fix);
     }
     facts.precision = Precision::Fp16;
@@ -172,7 +177,9 @@ Analysis::Analysis(const Graph& graph, const Hardware& hardware, const BuildOpti
         facts.extent = checked_extent(graph, node.output());
         precisions.choose(node, facts);
         const bool is_rounded = graph.type(node.output()).quantization.has_value();
-        facts.format = format_of(node.output(), is_rounded ? Precision::Int8 : facts.precision);
+        facts.format = facts.has_digits
+                           ? Format{Precision::Int8}
+                           : format_of(node.output(), is_rounded ? Precision::Int8 : facts.precision);
         Assembler trial(hardware, true);
         const Piece alone{{id}, computed_inputs(graph, node), node.outputs};
         Lowering(*this, alone, trial).lower(id);
@@ -181,7 +188,9 @@ Analysis::Analysis(const Graph& graph, const Hardware& hardware, const BuildOpti
           facts.relabels ? fmt::format("it takes no work of its own on {}", hardware.name)
                          : fmt::format("{} runs it in {}", hardware.name, name_of(facts.precision)));
     } catch (Refusal& refusal) {
-      facts = {.verdict = std::move(refusal.decision)};
+      // A second digit takes one more of SDP's stages, which a scale would not.
+      const bool needs_scale = facts.has_digits && refusal.decision.rule == kElementwiseRule.id();
+      facts = {.verdict = needs_scale ? facts.precision_note.value() : std::move(refusal.decision)};
     }
   }
 }
@@ -211,6 +220,7 @@ void Analysis::settle_relabel(const Node& node, NodeFacts& facts) const {
     facts.format = format_of(output, Precision::Int8);
   } else if (producer != nullptr) {
     facts.format = producer->format;
+    facts.has_digits = producer->has_digits;
   } else if (!hardware.has_16_bit || graph.type(input).quantization) {
     facts.format = format_of(scales.of(input) ? input : output, Precision::Int8);
   }

@@ -15,6 +15,8 @@ struct NodeFacts {
   std::optional<Decision> precision_note;
   /// It takes no operation of its own.
   bool relabels = false;
+  /// Its result has no scale, so it leaves the loadable in two digits: see wide_sums.h.
+  bool has_digits = false;
   /// How its result lies in memory.
   Extent extent;
   Format format;

@@ -102,6 +102,12 @@ Field Assembler::add_lut(const Lut& lut) {
   return std::ssize(luts_) - 1;
 }
 
+void Assembler::quietly(const std::function<void()>& work) {
+  std::vector<Decision> earlier = take_notes();
+  work();
+  notes_ = std::move(earlier);
+}
+
 Assembly Assembler::finish() && {
   std::vector<BufferLife> lives(buffers_.size(), {.first = -1});
   for (int index = 0; index < std::ssize(operations_); ++index) {

@@ -1,6 +1,7 @@
 // Collects the buffers, constants and operations of one loadable.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -46,6 +47,8 @@ class Assembler {
 
   /// About the layer that is being lowered.
   void note(Decision decision) { notes_.push_back(std::move(decision)); }
+  /// Runs `work`, which is a means to the layer's end, without the notes that it would make.
+  void quietly(const std::function<void()>& work);
   std::vector<Decision> take_notes() { return std::exchange(notes_, {}); }
 
   /// Places the buffers, and links the operations.

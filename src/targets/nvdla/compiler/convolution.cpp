@@ -7,6 +7,7 @@
 #include "targets/nvdla/compiler/conv_tiling.h"
 #include "targets/nvdla/compiler/moves.h"
 #include "targets/nvdla/compiler/rules.h"
+#include "targets/nvdla/compiler/wide_sums.h"
 
 namespace pumice::nvdla {
 namespace {
@@ -114,6 +115,33 @@ void note_tiling(Assembler& assembler, const ConvProblem& problem, const ConvTil
                                  banks, whole_layer_text(problem))));
 }
 
+bool fills_atoms(const ConvProblem& problem, const ConvTiling& tiling) {
+  return tiling.kernels % problem.output.atom_channels == 0;
+}
+
+void split_by_input_channels(Assembler& assembler, const ConvProblem& problem, const Steps& steps) {
+  const Filter& filter = problem.filter;
+  const Field atom = problem.input.atom_channels;
+  for (Field channels = filter.channels(); channels > atom;) {
+    channels = round_up(ceil_div(channels, 2), atom);
+    const Filter part = part_of(filter, {0, channels});
+    const std::optional<ConvTiling> tiling =
+        choose_tiling({problem.hardware, part, problem.input, problem.output});
+    if (!tiling || !fills_atoms(problem, *tiling)) continue;
+    assembler.note(kBufferRule.applied(fmt::format(
+        "it is split in {} by input channel ({} channels), and the parts' sums are stored {}. For one "
+        "output, {}",
+        ceil_div(filter.channels(), channels), channels,
+        problem.input.format.is_integer() ? "in two INT8 digits, each computed on its own" : "in FP16",
+        least_tile_text(problem))));
+    return assembler.quietly(
+        [&] { convolve_in_parts(assembler, problem.input, filter, channels, steps, problem.output); });
+  }
+  refuse(kBufferRule,
+         fmt::format("its window does not fit the buffer, even for one atom of channels. For one output, {}",
+                     least_tile_text(problem)));
+}
+
 }  // namespace
 
 void convolve(Assembler& assembler, View input, Filter filter, const Steps& steps, const View& output) {
@@ -123,9 +151,11 @@ void convolve(Assembler& assembler, View input, Filter filter, const Steps& step
   input = with_wide_padding(assembler, input, filter, extent);
   const ConvProblem problem{assembler.hardware(), filter, input, output};
   const std::optional<ConvTiling> tiling = choose_tiling(problem);
-  if (!tiling)
-    refuse(kBufferRule, fmt::format("not even one output fits the buffer: {}", least_tile_text(problem)),
-           "split the layer by its input channels, and add the parts");
+  // Slices narrower than an atom do not line up with the channels of a tensor in the epilogue.
+  const bool reads_tensors = std::any_of(steps.begin(), steps.end(),
+                                         [](const Step& step) { return step.tensor || step.is_per_point; });
+  if (!tiling || (reads_tensors && !fills_atoms(problem, *tiling)))
+    return split_by_input_channels(assembler, problem, steps);
   note_tiling(assembler, problem, *tiling);
 
   const EncodedFilter encoded(filter, input.format, steps, output.format, assembler.is_trial());
@@ -133,11 +163,7 @@ void convolve(Assembler& assembler, View input, Filter filter, const Steps& step
   // Engines write whole atoms. So slices narrower than that take an atom each, and are closed up afterwards.
   const Field spacing = round_up(tiling->kernels, output.atom_channels);
   const std::vector<Interval> slices = pieces_of(extent.channels, tiling->kernels);
-  const bool is_spread = spacing != tiling->kernels;
-  if (is_spread && program.reads_tensors())
-    refuse(kBufferRule, fmt::format("only {} of its kernels fit the buffer at a time, too few to meet the "
-                                    "channels of the tensor in its epilogue: {}",
-                                    tiling->kernels, whole_layer_text(problem)));
+  const bool is_spread = !fills_atoms(problem, *tiling);
   const View written =
       is_spread
           ? assembler.scratch({std::ssize(slices) * spacing, extent.height, extent.width}, output.format)
@@ -162,11 +188,7 @@ void convolve(Assembler& assembler, View input, Filter filter, const Steps& step
     }
     for (Field channel = place.first; channel < place.end(); ++channel) places.push_back(channel);
   }
-  if (!is_spread) return;
-  std::vector<Decision> notes = assembler.take_notes();
-  convolve(assembler, written, summing_filter(places), {}, output);
-  assembler.take_notes();
-  for (Decision& note : notes) assembler.note(std::move(note));
+  if (is_spread) assembler.quietly([&] { convolve(assembler, written, summing_filter(places), {}, output); });
 }
 
 }  // namespace pumice::nvdla

@@ -115,9 +115,9 @@ EncodedFilter::EncodedFilter(const Filter& filter, const Format& input, const St
     }
     sums_.offset[kernel] = -static_cast<double>(total * input.zero_point);
     sums_.unit[kernel] *= scales[kernel] * input.scale;
-    sums_.bound = std::max(sums_.bound, std::fabs(filter.bias[kernel]) +
-                                            largest[kernel] * filter.gain * static_cast<double>(run) *
-                                                input.scale * (128 + std::abs(input.zero_point)));
+    sums_.bound = std::max(sums_.bound, std::fabs(filter.bias[kernel]) + largest[kernel] * filter.gain *
+                                                                             static_cast<double>(run) *
+                                                                             input.magnitude());
   }
 }
 

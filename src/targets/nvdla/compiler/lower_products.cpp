@@ -89,6 +89,21 @@ std::pair<Sweep, Sweep> filter_sweeps(const Window& window, const Tensor& weight
   return sweeps_of(window, std::span(weights.shape()).subspan(2));
 }
 
+View lower_product(Lowering& lowering, const View& input, const Filter& filter) {
+  const Steps steps = lowering.chain().steps;
+  if (!lowering.has_digits()) {
+    const View output = lowering.destination();
+    convolve(lowering.assembler, input, filter, steps, output);
+    return output;
+  }
+  const Digits digits = lowering.digit_destinations(high_digit_scale(filter, input.format, steps));
+  convolve_to_digits(lowering.assembler, input, filter, steps, digits);
+  lowering.assembler.note(kPrecisionRule.applied(fmt::format(
+      "it is computed twice, for two INT8 digits with steps of {:.4g} and {:.4g}, which the host adds",
+      digits.high.format.scale, digits.low.format.scale)));
+  return digits.high;
+}
+
 }  // namespace
 
 View lower_conv(Lowering& lowering, const Node& node) {
@@ -98,10 +113,7 @@ View lower_conv(Lowering& lowering, const Node& node) {
   Filter filter = grouped_filter(lowering, node, input.extent.channels, conv.groups);
   std::tie(filter.y, filter.x) = filter_sweeps(conv.window, weights);
   filter.weights = weights.reshaped({weights.shape()[0], weights.shape()[1], filter.y.taps, filter.x.taps});
-  const Steps steps = lowering.chain().steps;
-  const View output = lowering.destination();
-  convolve(lowering.assembler, input, std::move(filter), steps, output);
-  return output;
+  return lower_product(lowering, input, filter);
 }
 
 View lower_matmul(Lowering& lowering, const Node& node) {
@@ -120,10 +132,7 @@ View lower_matmul(Lowering& lowering, const Node& node) {
   filter.weights =
       transposed(decoded_constant(graph, node.inputs[1]), extent.channels * extent.pixels(), kernels)
           .reshaped({kernels, extent.channels, extent.height, extent.width});
-  const Steps steps = lowering.chain().steps;
-  const View output = lowering.destination();
-  convolve(lowering.assembler, input, std::move(filter), steps, output);
-  return output;
+  return lower_product(lowering, input, filter);
 }
 
 View lower_conv_transpose(Lowering& lowering, const Node& node) {

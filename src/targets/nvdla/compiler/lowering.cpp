@@ -54,18 +54,36 @@ Lowering::Lowering(const Analysis& analysis, const Piece& piece, Assembler& asse
       analysis_(analysis),
       piece_(piece),
       members_(piece.nodes.begin(), piece.nodes.end()) {
-  for (const ValueId output : piece.outputs) {
-    std::optional<NodeId> source = producer_within(output);
-    ensure(source.has_value(), "an output of a piece is not computed in it");
-    const NodeFacts& facts = analysis.facts(source.value());
-    const View view = assembler.bind_output(tensor_name(graph, output), facts.extent, facts.format);
-    bound_outputs_.push_back(view);
-    outputs_.push_back({static_cast<int>(outputs_.size()), graph.type(output), facts.format.scale,
-                        facts.format.zero_point, batch_source(output)});
-    while (source && analysis.facts(*source).relabels && analysis.facts(*source).format == facts.format)
-      source = producer_within(graph.node(*source).inputs[0]);
-    if (source && analysis.facts(*source).format == facts.format) homes_.emplace(*source, view);
+  const auto facts_of = [&](int index) -> const NodeFacts& {
+    ensure(producer_within(piece.outputs[index]).has_value(), "an output of a piece is not computed in it");
+    return analysis.facts(graph.producer(piece.outputs[index]).value());
+  };
+  for (int index = 0; index < std::ssize(piece.outputs); ++index) {
+    bind_output(index, facts_of(index).has_digits ? ".high" : "");
+    if (const std::optional<NodeId> origin = origin_of(piece.outputs[index], facts_of(index).format))
+      homes_.emplace(*origin, bound_outputs_.back());
   }
+  for (int index = 0; index < std::ssize(piece.outputs); ++index) {
+    const std::optional<NodeId> origin = origin_of(piece.outputs[index], facts_of(index).format);
+    if (!facts_of(index).has_digits) continue;
+    bind_output(index, ".low");
+    digits_.emplace(origin.value(), Digits{bound_outputs_[index], bound_outputs_.back()});
+  }
+}
+
+void Lowering::bind_output(int index, const std::string& suffix) {
+  const ValueId output = piece_.outputs[index];
+  const NodeFacts& facts = analysis_.facts(graph.producer(output).value());
+  bound_outputs_.push_back(
+      assembler.bind_output(tensor_name(graph, output) + suffix, facts.extent, facts.format));
+  outputs_.push_back(
+      {index, graph.type(output), facts.format.scale, facts.format.zero_point, batch_source(output)});
+}
+
+std::optional<NodeId> Lowering::origin_of(ValueId value, const Format& format) const {
+  const std::optional<NodeId> producer = producer_within(value);
+  if (!producer || analysis_.facts(*producer).format != format) return std::nullopt;
+  return analysis_.facts(*producer).relabels ? origin_of(graph.node(*producer).inputs[0], format) : producer;
 }
 
 std::optional<NodeId> Lowering::producer_within(ValueId value) const {
@@ -87,6 +105,7 @@ std::optional<View> Lowering::lower(NodeId id) {
   current_ = id;
   const Node& node = graph.node(id);
   View result = lowering_for(node)(*this, node);
+  if (facts.has_digits) return std::nullopt;
   if (result.format != facts.format || result.is_scattered_pixel()) {
     copy(assembler, result, home_of(id));
     result = home_of(id);
@@ -94,7 +113,28 @@ std::optional<View> Lowering::lower(NodeId id) {
   return results_[id] = result;
 }
 
+Digits Lowering::digit_destinations(float high_scale) {
+  Digits& digits = digits_.at(current_);
+  digits.high.format.scale = high_scale;
+  digits.low.format.scale = high_scale / kDigitBase;
+  return digits;
+}
+
+void Lowering::deliver_digits(int output) {
+  const Digits& digits = digits_.at(origin_of(piece_.outputs[output], {Precision::Int8}).value());
+  for (std::size_t id = 0; id < outputs_.size(); ++id) {
+    if (outputs_[id].tensor != output) continue;
+    const bool is_high = id < piece_.outputs.size();
+    const View& digit = is_high ? digits.high : digits.low;
+    outputs_[id].scale = is_high ? -digit.format.scale : digit.format.scale;
+    bound_outputs_[id].format = digit.format;
+    if (digit != bound_outputs_[id]) copy(assembler, digit, bound_outputs_[id]);
+  }
+}
+
 void Lowering::deliver(int output) {
+  if (analysis_.facts(graph.producer(piece_.outputs[output]).value()).has_digits)
+    return deliver_digits(output);
   const View& surface = bound_outputs_[output];
   const View computed = read_as(piece_.outputs[output], surface.format, surface.extent);
   if (computed != surface) copy(assembler, computed, surface);
@@ -122,7 +162,9 @@ View Lowering::read_as(ValueId value, const Format& format, const Extent& extent
 }
 
 Format Lowering::result_format() const {
-  return analysis_.format_of(graph.node(current_).output(), analysis_.facts(current_).precision);
+  const NodeFacts& facts = analysis_.facts(current_);
+  return facts.has_digits ? facts.format
+                          : analysis_.format_of(graph.node(current_).output(), facts.precision);
 }
 
 View Lowering::destination() { return destination_of(current_); }

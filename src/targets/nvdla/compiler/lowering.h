@@ -7,7 +7,7 @@
 
 #include "targets/nvdla/compiler/analysis.h"
 #include "targets/nvdla/compiler/assembler.h"
-#include "targets/nvdla/compiler/steps.h"
+#include "targets/nvdla/compiler/wide_sums.h"
 
 namespace pumice::nvdla {
 
@@ -37,6 +37,9 @@ class Lowering {
   Format result_format() const;
   /// Where to compute the result, in result_format(): in an output or a concatenation, if it is part of one.
   View destination();
+  /// Set instead of a destination, if the node's result has no scale. Only the host reads it.
+  bool has_digits() const { return analysis_.facts(current_).has_digits; }
+  Digits digit_destinations(float high_scale);
   /// The node's elementwise steps, with their tensors found.
   Chain chain();
   /// Where a Concat along the channels has its input `part`, each from the start of an atom, and all of them.
@@ -46,6 +49,10 @@ class Lowering {
 
  private:
   View read_as(ValueId value, const Format& format, const Extent& extent);
+  /// The node whose result a value is, or is a view of.
+  std::optional<NodeId> origin_of(ValueId value, const Format& format) const;
+  void bind_output(int index, const std::string& suffix);
+  void deliver_digits(int output);
   View home_of(NodeId producer);
   View destination_of(NodeId node);
   std::optional<NodeId> producer_within(ValueId value) const;
@@ -56,6 +63,8 @@ class Lowering {
   NodeId current_{};
   std::map<NodeId, View> homes_, results_, concat_buffers_;
   std::map<std::tuple<ValueId, Format, Extent>, View> reads_;
+  std::map<NodeId, Digits> digits_;
+  /// By bind id. Those of the piece's outputs come first, and then the low digits of any that have two.
   std::vector<View> bound_outputs_;
   std::vector<Surface> inputs_, outputs_;
 };

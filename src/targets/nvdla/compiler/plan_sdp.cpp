@@ -17,11 +17,6 @@ namespace {
 /// The largest power of two that a 16-bit operand holds.
 constexpr int kOperandBits = 14;
 
-double magnitude_of(const Format& format) {
-  const double codes = format.precision == Precision::Int8 ? 128 : 32768;
-  return format.is_integer() ? (codes + std::abs(format.zero_point)) * format.scale : kLargestHalf;
-}
-
 bool is_limit(const Step& step) { return step.kind == Step::Kind::Max || step.kind == Step::Kind::Min; }
 
 /// Storing the result saturates it anyway.
@@ -33,6 +28,15 @@ void drop_final_limits(Steps& steps, const Format& format) {
   auto first = steps.end();
   while (first != steps.begin() && is_limit(first[-1]) && first[-1].is_uniform()) --first;
   steps.erase(std::remove_if(first, steps.end(), is_idle), steps.end());
+}
+
+/// The step of the next tensor that is added, if what comes before it keeps the unit. Otherwise 0.
+double next_addend_step(std::span<const Step> steps) {
+  for (const Step& step : steps) {
+    if (step.kind == Step::Kind::Multiply || step.kind == Step::Kind::Lookup) break;
+    if (step.tensor) return std::fabs(step.tensor->format.scale * step.values[0]);
+  }
+  return 0;
 }
 
 class SdpPlanner {
@@ -52,12 +56,14 @@ class SdpPlanner {
       if (!is_limit(*step) && !std::all_of(step->values.begin(), step->values.end(), is_finite))
         refuse(kElementwiseRule, "one of its constants is not finite");
       if (step->is_per_point) store_as_tensor(*step);
+      addend_step_ = step->tensor ? 0 : next_addend_step({step, steps.end()});
       if (step->tensor) {
         apply_tensor(step->kind, *step->tensor, step->values[0]);
       } else {
         apply_constants(step->kind, step->values);
       }
     }
+    addend_step_ = 0;
     return std::move(*this).finish();
   }
 
@@ -76,11 +82,14 @@ class SdpPlanner {
   /// What SDP holds is the real value times a positive number.
   bool is_proportional() const { return has_one_meaning() && held_.unit[0] > 0 && whole_bias(0) == 0; }
 
-  /// As fine as 32 bits hold, and one multiplication reaches.
+  /// As fine as 32 bits hold, and one multiplication reaches. A tensor can only be shifted before it is
+  /// added, so it saves a stage to take a unit that suits the next one.
   double working_unit() const {
     if (!is_integer()) return 1;
-    return std::max(std::ldexp(std::max(held_.bound, magnitude_of(format_)), -29),
-                    std::ldexp(largest_magnitude(held_.unit), -kOperandBits));
+    const double finest = std::max(std::ldexp(std::max(held_.bound, format_.magnitude()), -29),
+                                   std::ldexp(largest_magnitude(held_.unit), -kOperandBits));
+    if (addend_step_ < finest) return finest;
+    return std::ldexp(addend_step_, -std::min(std::ilogb(addend_step_ / finest), kOperandBits));
   }
 
   void set_meaning(double unit, double bias) {
@@ -169,7 +178,7 @@ class SdpPlanner {
   }
 
   void apply_tensor(Step::Kind kind, const View& tensor, double factor) {
-    const double step = tensor.format.scale * factor, bound = magnitude_of(tensor.format) * std::fabs(factor);
+    const double step = tensor.format.scale * factor, bound = tensor.format.magnitude() * std::fabs(factor);
     if (kind != Step::Kind::Add && tensor.format.zero_point != 0 && !assembler_.hardware().has_y_stage)
       refuse(kElementwiseRule,
              fmt::format("its second tensor has the zero point {}, which the two stages of {}'s SDP can take "
@@ -199,7 +208,9 @@ class SdpPlanner {
           fmt::format("one input has steps of {:.4g}, too fine for SDP's 32 bits beside values up to {:.4g}",
                       std::fabs(step), held_.bound),
           "check the scales of its tensors");
-    const int shift = std::clamp(spare_bits, 0, kOperandBits);
+    int shift = std::clamp(spare_bits, 0, kOperandBits);
+    for (int own = 0; is_integer() && !is_coarse_ && has_one_meaning() && own <= kOperandBits; ++own)
+      if (std::ldexp(step, -own) == held_.unit[0]) shift = own;
     const double unit = std::ldexp(step, -shift), zero = -tensor.format.zero_point * step;
     if (kind != Step::Kind::Add) {
       settle(unit, zero);
@@ -233,6 +244,7 @@ class SdpPlanner {
 
   /// The table is SDP's last unit, so it takes in all the steps that are left.
   SdpProgram finish_with_lookup(const Steps& rest) && {
+    addend_step_ = 0;
     for (const Step& step : rest) {
       if (!step.is_uniform())
         refuse(kElementwiseRule,
@@ -291,13 +303,14 @@ class SdpPlanner {
   SdpStages stages_;
   /// It holds a tensor's codes as they are, to which no fraction of a step can be added.
   bool is_coarse_;
+  double addend_step_ = 0;
 };
 
 }  // namespace
 
 Incoming incoming_from(const View& source) {
   const auto each = [&](double number) { return std::vector<double>(source.extent.channels, number); };
-  return {each(-source.format.zero_point), each(source.format.scale), each(0), magnitude_of(source.format)};
+  return {each(-source.format.zero_point), each(source.format.scale), each(0), source.format.magnitude()};
 }
 
 SdpProgram plan_sdp(Assembler& assembler, Incoming incoming, Steps steps, Extent extent, Format format) {

@@ -1,7 +1,5 @@
 #include "targets/nvdla/compiler/sdp_program.h"
 
-#include <algorithm>
-
 namespace pumice::nvdla {
 namespace {
 
@@ -25,11 +23,6 @@ Cube channel_operands(Assembler& assembler, const StageOperands& operands, Inter
 }
 
 }  // namespace
-
-bool SdpProgram::reads_tensors() const {
-  return std::any_of(operands.begin(), operands.end(),
-                     [](const StageOperands& stage) { return stage.tensor.has_value(); });
-}
 
 void add_sdp(Assembler& assembler, SdpProgram program, const Cube& source, const View& destination,
              const Tile& tile) {

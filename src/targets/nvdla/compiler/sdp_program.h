@@ -24,7 +24,6 @@ struct SdpProgram {
   std::array<StageOperands, 3> operands;
 
   SdpStage& stage(std::size_t index) { return index == 0 ? sdp.x1 : index == 1 ? sdp.x2 : sdp.y; }
-  bool reads_tensors() const;
 };
 
 /// The part of a layer's output that one operation makes.

@@ -3,8 +3,14 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "plan/wide_values.h"
 
 namespace pumice::nvdla {
+
+double Format::magnitude() const {
+  const double codes = precision == Precision::Int8 ? 128 : 32768;
+  return is_integer() ? (codes + std::abs(zero_point)) * scale : kLargestHalf;
+}
 
 View View::channels(Interval range) const {
   ensure(range.first % atom_channels == 0, "a slice of channels starts inside an atom");

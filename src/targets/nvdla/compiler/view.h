@@ -15,6 +15,8 @@ struct Format {
   std::int32_t zero_point = 0;
 
   bool is_integer() const { return precision != Precision::Fp16; }
+  /// No value that it holds is larger.
+  double magnitude() const;
   auto operator<=>(const Format&) const = default;
 };
 

@@ -81,6 +81,28 @@ struct DenseBatch {
   }
 };
 
+/// The surfaces of one tensor are its digits.
+std::vector<Tensor> joined_outputs(std::span<const Surface> surfaces, std::span<const DenseBatch> batches) {
+  std::vector<Tensor> outputs;
+  for (std::size_t i = 0; i < surfaces.size(); ++i) {
+    const int index = surfaces[i].tensor;
+    const Type& type = surfaces[i].type;
+    if (index == std::ssize(outputs)) {
+      outputs.push_back(restored(batches[i].tensor, batches[i].storage, type));
+      continue;
+    }
+    if (index < 0 || index > std::ssize(outputs) ||
+        batches[index].tensor.shape() != batches[i].tensor.shape())
+      damaged_record("a DLA subgraph's outputs are out of order");
+    const Tensor sum = decode(batches[index].tensor, batches[index].storage),
+                 low = decode(batches[i].tensor, batches[i].storage);
+    const std::span<float> values = sum.elements<float>();
+    std::transform(values.begin(), values.end(), low.elements<float>().begin(), values.begin(), std::plus());
+    outputs[index] = encode(sum, type);
+  }
+  return outputs;
+}
+
 }  // namespace
 
 struct Runner::State {
@@ -160,10 +182,7 @@ std::vector<Tensor> Runner::run(std::span<const Tensor> inputs, int threads,
 
   for (std::size_t i = 0; i < kept.size(); ++i)
     activations->push_back({state.results[i].name, kept[i].tensor, kept[i].storage.quantization});
-  std::vector<Tensor> outputs;
-  for (std::size_t i = 0; i < computed.size(); ++i)
-    outputs.push_back(restored(computed[i].tensor, computed[i].storage, state.outputs[i].type));
-  return outputs;
+  return joined_outputs(state.outputs, computed);
 }
 
 }  // namespace pumice::nvdla

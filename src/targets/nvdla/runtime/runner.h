@@ -12,7 +12,8 @@ namespace pumice::nvdla {
 
 /// What one of a loadable's inputs or outputs holds. Its sizes, strides and precision are the loadable's own.
 struct Surface {
-  /// Which of the subgraph's inputs or outputs it is. An input may fill several surfaces.
+  /// Which of the subgraph's inputs or outputs it is. An input may fill several surfaces, and an output may
+  /// be the sum of two.
   int tensor = 0;
   /// Of that tensor. Axis 0 is the batch, and a surface holds one sample, in row-major order.
   Type type;
