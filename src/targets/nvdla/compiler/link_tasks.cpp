@@ -42,14 +42,18 @@ class TaskLinker {
     for (std::size_t engine = 0; engine < kEngineCount; ++engine) {
       const Field other = conflicts.on[engine];
       if (other <= waited_[own].on[engine]) continue;
-      Link& link = task_.operations[engine == own ? previous_.on[own] : other].consumers[own];
-      if (engine == own) {
-        link.event = Event::Completed;
-      } else {
+      Link& link = task_.operations[other].consumers[own];
+      if (engine != own && link.index < 0) {
         connect(link, index, Event::Completed);
+      } else {
+        // That link is taken, by this engine's previous operation or one before it.
+        task_.operations[previous_.on[own]].consumers[own].event = Event::Completed;
       }
     }
-    waited_[own].include(conflicts);
+    // An engine fetches ahead, and only an operation that fetches holds up the fetches of later ones.
+    bool fetches = false;
+    for_each_access(operation, [&](Cube& /*cube*/, bool writes) { fetches = fetches || !writes; });
+    if (fetches) waited_[own].include(conflicts);
     previous_.on[own] = index;
     if (operation.engine() == Engine::Conv) return;
     if (operation.fused_parent.index >= 0) record_accesses(index - 1, index);

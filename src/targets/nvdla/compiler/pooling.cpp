@@ -152,7 +152,11 @@ void pool_means(Assembler& assembler, View input, MeanAxis y, MeanAxis x, const 
                                      kPdpMost)));
   // What a sum over `input` is to be multiplied by.
   double gain = 1;
-  for (;;) {
+  const auto is_short = [](const Sweep& sweep, Field outputs) {
+    return sweep.taps <= 2 * kSummedMost && (sweep.stride <= kPdpMost || outputs == 1);
+  };
+  while (y.sweep.taps * x.sweep.taps > kSummedMost * kSummedMost || !is_short(y.sweep, out.height) ||
+         !is_short(x.sweep, out.width)) {
     const FirstPass rows = split_mean(y.sweep, input.extent.height, out.height),
                     columns = split_mean(x.sweep, input.extent.width, out.width);
     Filter blocks = summing_filter(all_channels(input), rows.sweep, columns.sweep);
@@ -160,6 +164,9 @@ void pool_means(Assembler& assembler, View input, MeanAxis y, MeanAxis x, const 
     // An odd divisor leaves no ties, which would all be rounded away from zero.
     blocks.gain = 1 / static_cast<double>(blocks.taps() | 1);
     gain /= blocks.gain;
+    assembler.note(kLimitRule.applied(fmt::format(
+        "its window is too large for one pass, so the means of {}x{} blocks are stored first, and rounded",
+        rows.sweep.taps, columns.sweep.taps)));
     const View partial = assembler.scratch({out.channels, rows.size, columns.size}, input.format);
     convolve(assembler, input, std::move(blocks), {}, partial);
     input = partial;
