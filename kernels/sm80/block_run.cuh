@@ -36,7 +36,7 @@ struct BlockRun {
   // The one whose address this lane gives to ldmatrix, and the two of which it holds sums.
   const Strip named{p, u32(lane % 16)}, held[2] = {{p, u32(lane / 4)}, {p, u32(lane / 4 + 8)}};
   WeightQueue<P> queue;
-  HeldPixels<kRows, P::kOctets> stream;
+  HeldPixels<kRows, P::kOctets> stream = {};
 
   DEVICE static constexpr u32 slot(int index) { return WeightQueue<P>::slot(index); }
 
@@ -98,7 +98,7 @@ struct BlockRun {
     }
     queue.next(p, 2);
     if constexpr (IsHead && P::kStride > 1) Halo::clear(P::kPlanes, P::kThreads);
-    multiply_into<true>(stream, middle, slot(2));
+    multiply_into(stream, middle, slot(2));
   }
 
   // Bit n of Widths says that some block has n octets there.
@@ -150,9 +150,9 @@ struct BlockRun {
       u32& word = input[i / 2 / P::kInputOctets][i % 2][i / 2 % P::kInputOctets];
       word = add_halves(word, 0);
     }
-    multiply_into<false>(stream, input, slot(0));
-    queue.next(p, 1);
-    run_rest<P::kHeadMiddleOctets, HeadHalo, true>(P::kHeadFirstOctets);
+    multiply_into(stream, input, slot(0));
+    // It always holds. Without it the compiler puts off packing the shortcut's sums, and spills them.
+    if (queue.next(p, 1).octets > 0) run_rest<P::kHeadMiddleOctets, HeadHalo, true>(P::kHeadFirstOctets);
   }
 
   DEVICE void activate_stream() {

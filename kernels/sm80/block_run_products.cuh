@@ -80,7 +80,7 @@ struct HaloPlanes {
       for (int i = 0; i < 4 * Fragments; ++i) d[i / 4][o][i % 4] = bias.word[i % 4];
     }
 #pragma unroll 1
-    for (u32 first = 0; first < 3 * depth; first += 2, weights += 3 * Octets * 32) {
+    for (u32 first = 0; first == 0 || first < 3 * depth; first += 2, weights += 3 * Octets * 32) {
       // An odd column at the end is read twice, the second time for weights of zero.
       const u32 column = minimum(first + threadIdx.x / 16 % 2, 3 * depth - 1);
       const u32 from = corner + column * 16 + (column * 43 >> 7) * (kPlane - 3 * 16);
@@ -101,8 +101,8 @@ struct HaloPlanes {
   }
 };
 
-// stream = x * weights, or with Adds stream += that. A group of octets at a time keeps few sums alive.
-template <bool Adds, int Fragments, int Octets, int Depth>
+// stream += x * weights. A group of octets at a time keeps few sums alive.
+template <int Fragments, int Octets, int Depth>
 DEVICE void multiply_into(HeldPixels<Fragments, Octets>& stream, const HeldPixels<Fragments, Depth>& x,
                           u32 part) {
   constexpr int kGroup = Fragments >= 4 ? 1 : Fragments >= 2 ? 2 : 4, kSteps = (Depth + 1) / 2;
@@ -131,7 +131,7 @@ DEVICE void multiply_into(HeldPixels<Fragments, Octets>& stream, const HeldPixel
       const u32 pair =
           pack_halves<false>(__uint_as_float(d[f][o][2 * half]), __uint_as_float(d[f][o][2 * half + 1]));
       u32& word = stream[f][half][first + o];
-      word = Adds ? add_halves(word, pair) : pair;
+      word = add_halves(word, pair);
     }
   }
 }

@@ -42,11 +42,15 @@ void check_block_candidates(const TestGpu& gpu, const Case& tested, std::size_t 
   const Graph graph = tested.graph();
   cuda::Schedule schedule = schedule_for(graph, target, options);
   cuda::choose_by_estimate(schedule);
+  const bool is_stem = tested.name.starts_with("stem");
   const auto [job, decision] =
-      block_decision(schedule, tested.name.starts_with("block_run") ? "gpu-block-run" : "gpu-block");
+      block_decision(schedule, is_stem                                ? "gpu-stem"
+                               : tested.name.starts_with("pooled")    ? "gpu-pooled-product"
+                               : tested.name.starts_with("block_run") ? "gpu-block-run"
+                                                                      : "gpu-block");
   ASSERT_TRUE(decision.applied) << decision.why;
-  // The input's conversion, the layer before, and the blocks with their prologues.
-  EXPECT_EQ(schedule.jobs.size(), 3);
+  // The input's conversion, the layer before, and the region.
+  EXPECT_EQ(schedule.jobs.size(), is_stem ? 1 : 3);
 
   std::vector<Tensors> inputs = tested.input_sets(graph);
   if (tested.shapes.empty()) inputs.resize(1);
@@ -69,7 +73,9 @@ TEST_P(BlockCandidates, MatchTheReference) {
   }
   const std::optional<TestGpu> gpu = TestGpu::real(target == "native" ? "" : target);
   if (!gpu) GTEST_SKIP() << "no GPU that runs " << target;
-  const std::size_t step = target == "native" ? 1 : 3;
+  // A stem has many candidates, which differ little.
+  const std::size_t step =
+      (target == "native" ? 1 : 3) * (block_cases()[index].name.starts_with("stem") ? 5 : 1);
   check_block_candidates(*gpu, block_cases()[index], index % step, step);
 }
 

@@ -1,4 +1,5 @@
-// Bottlenecks and inverted residuals, which a GPU may run as one kernel, at awkward widths and sizes.
+// Bottlenecks, inverted residuals, stems and classifiers, which a GPU may run as one kernel, at awkward
+// widths and sizes.
 #include "support/cases.h"
 
 namespace pumice::test {
@@ -80,6 +81,16 @@ void add_block_runs(Cases& cases) {
     x = g.add(branch, g.conv(x, {40, {{1}, {2}}}));
     return {g.add(dense_block(g, selected(g, x, 2), 19, {12}, 40), x)};
   });
+  // Any two channels are evenly spaced, so that their selection becomes a Slice.
+  cases.real("block_run_thin", [](GraphBuilder& g) -> Values {
+    auto two_of = [&](ValueId x) {
+      return g.relu(g.node(Gather{1}, {g.batch_norm(x), g.constant(int64_tensor({2}, Ints{3, 10}))}));
+    };
+    ValueId x = block_input(g, 1, 16, 4, 4);
+    const ValueId branch = dense_block(g, two_of(x), 2, {1}, 24);
+    x = g.add(branch, conv_1x1(g, x, 24));
+    return {g.add(dense_block(g, two_of(x), 1, {3}, 24), x)};
+  });
   cases.real("block_run_postactivation", [](GraphBuilder& g) -> Values {
     ValueId x = block_input(g, 1, 32, 8, 8);
     const ValueId side = conv_1x1(g, x, 32);
@@ -130,12 +141,54 @@ void add_depthwise_blocks(Cases& cases) {
       .shapes = {{1, 7, 16}, {3, 1, 1}, {2, 2, 9}};
 }
 
+void add_pooled_products(Cases& cases) {
+  cases.real("pooled_product_sliced", [](GraphBuilder& g) -> Values {
+    return {g.linear(g.flatten(g.global_mean(block_input(g, 2, 299, 3, 5))), 70)};
+  });
+  cases.real("pooled_product_excitation", [](GraphBuilder& g) -> Values {
+    const ValueId x = block_input(g, 1, 21, 17, 19);
+    return {g.op(ScalarOp::Sigmoid, {conv_1x1(g, g.mean_pool(x, {{17, 19}, {1}, {1}, {0}}), 5)})};
+  });
+  cases
+      .real("pooled_product_dynamic",
+            [](GraphBuilder& g) -> Values {
+              const Dim count = g.symbol("count", 1, 1, 3), height = g.symbol("height", 1, 6, 9);
+              const ValueId x = block_input(g, count, 40, height, g.symbol("width", 1, 8, 11));
+              return {g.batch_norm(g.linear(g.flatten(g.global_mean(x)), 10))};
+            })
+      .shapes = {{1, 9, 11}, {3, 1, 1}, {2, 2, 9}};
+}
+
+/// A model's first layer, at widths that take several warps and thread blocks.
+void add_stems(Cases& cases) {
+  cases.real("stem_plain", [](GraphBuilder& g) -> Values {
+    return {g.leaky_relu(g.batch_norm(g.relu(g.conv(g.input({1, 3, 5, 83}), {70}))))};
+  });
+  cases.real("stem_uneven", [](GraphBuilder& g) -> Values {
+    const ValueId y = g.conv(g.input({2, 4, 9, 70}), {24, {{2, 5}, {1, 3}, {1}, {1, 0, 0, 3}}});
+    return {g.add(y, g.input(g.shape(y)))};
+  });
+  cases.real("stem_pooled", [](GraphBuilder& g) -> Values {
+    return {g.max_pool(g.conv(g.input({1, 3, 13, 151}), {20, {{3}, {2}}}), {{3}, {2}})};
+  });
+  cases
+      .real("stem_dynamic",
+            [](GraphBuilder& g) -> Values {
+              const Dim count = g.symbol("count", 1, 1, 3), height = g.symbol("height", 2, 6, 9);
+              const ValueId x = g.input({count, 1, height, g.symbol("width", 2, 20, 41)});
+              return {g.max_pool(g.relu(g.conv(x, {9})), {{2}, {2}, {1}, {0}})};
+            })
+      .shapes = {{1, 9, 41}, {3, 2, 2}, {2, 3, 18}};
+}
+
 }  // namespace
 
 void add_block_cases(Cases& cases) {
   add_dense_blocks(cases);
   add_block_runs(cases);
   add_depthwise_blocks(cases);
+  add_pooled_products(cases);
+  add_stems(cases);
 }
 
 }  // namespace pumice::test

@@ -37,13 +37,6 @@ std::int64_t filters_of(const Graph& graph, const Node& conv) {
   return graph.type(conv.inputs[1]).shape[0].value();
 }
 
-/// The node that computes `value` for one reader alone, unless another region has it.
-std::optional<NodeId> private_producer(const Graph& graph, const Regions& regions, ValueId value) {
-  const std::optional<NodeId> producer = graph.producer(value);
-  const bool is_private = graph.users(value).size() == 1 && !graph.is_output(value);
-  return producer && is_private && !regions.is_claimed(*producer) ? producer : std::nullopt;
-}
-
 void take_prologue(const Graph& graph, const Regions& regions, BlockMatch& match) {
   const std::optional<NodeId> before = private_producer(graph, regions, match.input);
   std::optional<PrologueMatch> found = before ? match_prologue(graph, graph.node(*before)) : std::nullopt;
@@ -141,6 +134,12 @@ std::vector<NodeId> BlockMatch::all_nodes() const {
   std::vector<NodeId> all = nodes;
   if (shortcut) all.push_back(*shortcut);
   return all;
+}
+
+std::optional<NodeId> private_producer(const Graph& graph, const Regions& regions, ValueId value) {
+  const std::optional<NodeId> producer = graph.producer(value);
+  const bool is_private = graph.users(value).size() == 1 && !graph.is_output(value);
+  return producer && is_private && !regions.is_claimed(*producer) ? producer : std::nullopt;
 }
 
 std::optional<BlockMatch> match_block(const Graph& graph, const Regions& regions, NodeId last) {
@@ -264,7 +263,7 @@ void bind_epilogue(Lowering& lowering, const Node& node, ValueId result, Epilogu
       epilogue.operands[term.index] =
           MatrixView(broadcast(lowering.view(value), graph.type(result).shape), 1);
   }
-  epilogue.output = MatrixView(lowering.write(result, Layout::channels_last(4)), 1);
+  epilogue.output = MatrixView(lowering.write(result, Layout::channels_last(graph.type(result).rank())), 1);
 }
 
 Epilogue block_epilogue(Lowering& lowering, const BlockMatch& match, std::vector<float> bias) {

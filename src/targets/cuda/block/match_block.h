@@ -22,6 +22,8 @@ struct BlockMatch {
   std::vector<NodeId> all_nodes() const;
 };
 
+/// The node that computes `value` for one reader alone, unless another region has it.
+std::optional<NodeId> private_producer(const Graph& graph, const Regions& regions, ValueId value);
 /// The block that ends with `last`.
 std::optional<BlockMatch> match_block(const Graph& graph, const Regions& regions, NodeId last);
 /// Why no kernel can run it, whatever its widths.

@@ -76,7 +76,8 @@ std::optional<Decision> why_not_pooled(const Graph& graph, const Node& conv, con
     return kStem.declined(fmt::format("{} is another kind of pool", name));
   if (!never_falls(conv.as<Conv>()->epilogue))
     return kStem.declined(fmt::format("its activation cannot change places with {}", name));
-  if (!same_storage(graph.type(conv.output()), graph.type(pool_node.output())))
+  const Type &sums = graph.type(conv.output()), &pooled = graph.type(pool_node.output());
+  if (!same_storage(sums, pooled) && !(is_float(sums.element) && is_float(pooled.element)))
     return kStem.declined(fmt::format("{} changes the scale or the type of its result", name));
   return std::nullopt;
 }

@@ -9,6 +9,7 @@ Regions find_regions(const Lowering& lowering) {
   Regions regions;
   find_blocks(lowering, regions);
   find_stems(lowering, regions);
+  find_pooled_products(lowering, regions);
   find_chained_products(lowering, regions);
   return regions;
 }

@@ -1,0 +1,99 @@
+// The mean of each channel of an image, and a product of those means with constant weights: a classifier.
+//
+// A block takes one image, a slice of kVectors * 8 channels, and a group of outputs. Its threads form teams,
+// in which each has 8 of the channels. A team first sums some of the pixels, and then makes 4 outputs, whose
+// weights it has fetched while the kernel before still ran. The last of a group's slices to finish adds them
+// up, in order.
+#pragma once
+
+#include "generic/block.cuh"
+#include "generic/output_batch.cuh"
+
+namespace sm80 {
+
+template <class P>
+struct PooledProduct {
+  static constexpr int kTeams = P::kThreads / P::kVectors, kChannels = 8 * P::kVectors;
+
+  const P& p;
+  const int member = threadIdx.x % P::kVectors, team = threadIdx.x / P::kVectors;
+  const u32 slice = blockIdx.x % P::kSlices, tile = blockIdx.x / P::kSlices, image = tile / P::kGroups;
+  const int channel = slice * kChannels + 8 * member, output = (tile % P::kGroups * kTeams + team) * 4;
+
+  DEVICE Packed<float, 8> means() const {
+    constexpr int kAtOnce = 4;
+    // Loads past the ends repeat the last, so that none needs a branch.
+    const int read = minimum(channel, (p.channels - 1) / 8 * 8);
+    float sums[8] = {};
+#pragma unroll 1
+    for (int first = team; first < p.pixels; first += kAtOnce * kTeams) {
+      float values[kAtOnce][8];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i)
+        p.read_x(values[i], image * p.pixels + minimum<int>(first + i * kTeams, p.pixels - 1), read,
+                 p.channels - read, 0);
+#pragma unroll
+      for (int i = 0; i < 8 * kAtOnce; ++i)
+        sums[i % 8] += first + i / 8 * kTeams < p.pixels ? values[i / 8][i % 8] : 0;
+    }
+    float* all = reinterpret_cast<float*>(shared_memory());
+    pack<float>(sums).store(all + 8 * threadIdx.x);
+    __syncthreads();
+    if (threadIdx.x < kChannels) {
+      float sum = 0;
+#pragma unroll
+      for (int other = 0; other < kTeams; ++other) sum += all[other * kChannels + threadIdx.x];
+      all[threadIdx.x] = sum / p.pixels;
+    }
+    __syncthreads();
+    return load_if<float, 8>(channel < p.channels, all + 8 * member);
+  }
+
+  // False for all blocks but the one that has the whole sums.
+  DEVICE bool add_slices(float (&sums)[4]) const {
+    Words<4>* all = p.partial_sums + (tile * kTeams + team) * P::kSlices;
+    if (member == 0) pack<float>(sums).store(reinterpret_cast<float*>(all + slice));
+    __threadfence();
+    __syncthreads();
+    // The counter wraps to zero, ready for the next kernel.
+    const bool is_last = threadIdx.x == 0 && atomicInc(p.arrivals + tile, P::kSlices - 1) == P::kSlices - 1;
+    if (!__syncthreads_or(is_last)) return false;
+    __threadfence();
+    const Words<4> part = member < P::kSlices ? load_from_l2(all + member) : Words<4>{};
+#pragma unroll
+    for (int o = 0; o < 4; ++o) sums[o] = team_sum<P::kVectors>(__uint_as_float(part.word[o]));
+    return true;
+  }
+
+  DEVICE void run() const {
+    Packed<typename P::Weight, 8> weights[4];
+#pragma unroll
+    for (int o = 0; o < 4; ++o)
+      weights[o].load(p.weights + (i64(output + o) * P::kSlices * kChannels + channel));
+    const ChannelConstants<P> constants(p, output);
+    wait_for_previous_kernel();
+    const Packed<float, 8> mean = means();
+    float sums[4] = {};
+#pragma unroll
+    for (int o = 0; o < 4; ++o) {
+#pragma unroll
+      for (int l = 0; l < 8; ++l) sums[o] = fmaf(mean.get(l), widen(weights[o].get(l)), sums[o]);
+      sums[o] = team_sum<P::kVectors>(sums[o]);
+    }
+    if constexpr (P::kSlices > 1)
+      if (!add_slices(sums)) return;
+    if (member > 0) return;
+    auto row = [&](int) { return image; };
+    OutputBatch<P, 1> batch;
+    batch.load(p, output, image + 1, row);
+    batch.finish(p, constants, output, image + 1, row, [&](int, int o) { return sums[o]; });
+  }
+};
+
+template <class P>
+DEVICE void run_pooled_product(const P& p) {
+  let_next_kernel_start();
+  PooledProduct<P>{p}.run();
+}
+
+}  // namespace sm80
