@@ -10,6 +10,7 @@
 #include "pumice/layer.h"
 #include "pumice/options.h"
 #include "pumice/plugin.h"
+#include "pumice/prune.h"
 #include "pumice/tensor.h"
 #include "pumice/verify.h"
 #include "pumice/version.h"

@@ -155,6 +155,14 @@ def tokens(n):
     return n.op("MatMul", gated, n.filters(5, 32, whole=True).T.copy())
 
 
+def merged_with_batch(n):
+    x = n.block("x", 16, 3)
+    shape = n.op("Shape", x)
+    planes = n.op("Mul", n.op("Gather", shape, [0]), n.op("Gather", shape, [1]))
+    rows = n.op("Softsign", n.op("Reshape", x, n.op("Concat", planes, [SIZE * SIZE], axis=0)))
+    return n.head(n.op("Reshape", rows, shape))
+
+
 def resize(n):
     x = n.block("x", 16, 3)
     small = n.block(x, 16, 3, strides=[2, 2])
@@ -186,7 +194,17 @@ def shuffle(n):
 
 TOPOLOGIES = [
     *(chain, residual, concat, split, split_with_sizes, chunk, groups, depthwise, squeeze_and_excite),
-    *(padded_shortcut, gather, flatten, tokens, resize, upconvolution, shared_constants, shuffle),
+    *(
+        padded_shortcut,
+        gather,
+        flatten,
+        tokens,
+        merged_with_batch,
+        resize,
+        upconvolution,
+        shared_constants,
+        shuffle,
+    ),
 ]
 
 

@@ -186,3 +186,21 @@ def test_speedup_lands_near_its_aim_by_the_cost_model(cli):
     assert 1.5 <= report["before"]["time_ms"] / report["after"]["time_ms"] < 1.5 * 1.15
     assert all(width % 8 == 0 for name, width in widths("out.onnx").items() if name != "head")
     cli.fails("prune", "model.onnx", "--speedup", 1000, *target, "-o", "no.onnx", error="prune-speedup")
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"strides": [2, 3], "pads": [1, 0, 0, 1], "output_padding": [1, 0]},
+        {"strides": [2, 2], "auto_pad": "SAME_UPPER"},
+        {"strides": [2, 2], "output_shape": [12, 12]},
+        {"dilations": [2, 1]},
+    ],
+)
+def test_refits_a_transposed_convolution(cli, window):
+    """The 8 channels are mixtures of 3, so any 4 can do it all, if the windows are read rightly."""
+    net = Net()
+    net.save(net.op("ConvTranspose", net.conv("x", 8, name="first"), net.filters(8, 5, 3, 3), **window))
+    prune(cli, "--channels", "0.5", "--align", 4, "--data", cli.save("data.npy", images(200)))
+    assert widths("out.onnx")["first"] == 4
+    assert error_of("out.onnx") < 0.03

@@ -116,6 +116,7 @@ def test_a_qdq_model_stays_one(cli, stored_as_codes):
 
 def test_says_why_each_layer_stays_dense(cli):
     net = Net()
+    net.conv("x", 8, name="unused")
     x = net.block(net.conv(net.block("x", 16, name="stem"), 16, 3, group=16, name="each"), 16, name="mine")
     x = net.op(
         "MatMul", net.filters(models.SIZE, models.SIZE), net.block(x, 8, name="fine"), name="left", width=8

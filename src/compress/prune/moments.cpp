@@ -8,6 +8,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "compress/prune/windows.h"
 
 namespace pumice::pruning {
 namespace {
@@ -31,56 +32,6 @@ void require_finite(const WeightLayer& layer, const std::vector<float>& values) 
                           describe(*layer.node)),
               "check the samples and their preprocessing");
 }
-
-/// Where a layer's windows lie in one channel of its input. A matrix product has one window for each row.
-class Windows {
- public:
-  Windows(const WeightLayer& layer, const Recording& recording) {
-    const OnnxNode& node = recording.model.node(layer.node->id);
-    if (!node.is("Conv")) return;
-    const Ints &in = recording.tensors->shape(node.input(0)), &out = recording.tensors->shape(node.output());
-    const std::size_t axes = in.size() - 2;
-    const Ints strides = node.integers("strides", Ints(axes, 1)),
-               dilations = node.integers("dilations", Ints(axes, 1));
-    const Ints pads = node.integers("pads", Ints(axes, 0));
-    const std::string auto_pad = node.text("auto_pad", "NOTSET");
-    for (std::size_t i = 0; i < axes; ++i) {
-      Axis axis{in[i + 2], out[i + 2], layer.weights.shape()[i + 2], strides[i], dilations[i], pads[i]};
-      const std::int64_t missing = std::max<std::int64_t>(
-          (axis.out - 1) * axis.stride + (axis.filter - 1) * axis.dilation + 1 - axis.in, 0);
-      if (auto_pad == "VALID") axis.pad = 0;
-      if (auto_pad.starts_with("SAME"))
-        axis.pad = auto_pad == "SAME_UPPER" ? missing / 2 : ceil_div(missing, 2);
-      axes_.insert(axes_.begin(), axis);
-      input_size *= axis.in;
-      output_size *= axis.out;
-    }
-  }
-
-  /// Negative in the padding.
-  std::int64_t offset(std::int64_t position, std::int64_t tap) const {
-    std::int64_t found = 0, stride = 1;
-    for (const Axis& axis : axes_) {
-      const std::int64_t at =
-          position % axis.out * axis.stride + tap % axis.filter * axis.dilation - axis.pad;
-      if (at < 0 || at >= axis.in) return -1;
-      found += at * stride;
-      stride *= axis.in;
-      position /= axis.out;
-      tap /= axis.filter;
-    }
-    return found;
-  }
-
-  std::int64_t input_size = 1, output_size = 1;
-
- private:
-  struct Axis {
-    std::int64_t in, out, filter, stride, dilation, pad;
-  };
-  /// The last comes first.
-  std::vector<Axis> axes_;
-};
 
 /// One from each of `count` equal parts of [0, total).
 Ints drawn_positions(std::int64_t total, std::int64_t count, std::mt19937_64& random) {
@@ -231,7 +182,7 @@ struct ColumnWriter {
 
 Moments measure_moments(const WeightLayer& layer, const Recording& recording, const Series& input,
                         const Target* target, std::int64_t group, const Ints& channels, Products& products) {
-  const Windows windows(layer, recording);
+  const Windows windows(layer, recording.tensors.value());
   const ColumnWriter writer{layer, windows, group, channels};
   const std::int64_t inputs = layer.taps * std::ssize(channels);
   const std::int64_t share = ceil_div(positions_wanted(inputs), recording.batch_count);

@@ -134,7 +134,6 @@ WeightLayer described_layer(const Network& network, const OnnxNode& node) {
   layer.is_padded = is_transposed || (layer.taps > 1 && node.text("auto_pad").starts_with("SAME")) ||
                     std::any_of(pads.begin(), pads.end(), [](std::int64_t pad) { return pad != 0; });
 
-  if (is_transposed) layer.why_not_fitted = "it is a ConvTranspose";
   if (node.real("alpha", 1) != 1 || node.real("beta", 1) != 1)
     layer.why_not_fitted = "its alpha or beta is not 1";
   find_bias(network, layer);

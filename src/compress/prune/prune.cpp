@@ -39,6 +39,9 @@ RewriteReport prune(const std::string& model_path, const std::string& output_pat
                     const RewriteOptions& common, const PruneOptions& options) {
   check_prune_options(options);
   Rewrite rewrite(model_path, output_path, common, DataUse::Fit);
+  rewrite.model.remove_dead_code();
+  // A refit counts the samples that it uses.
+  rewrite.report.fit_samples = 0;
   if (options.two_of_four) {
     pruning::prune_to_two_of_four(rewrite, options);
   } else {

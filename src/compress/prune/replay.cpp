@@ -222,8 +222,6 @@ std::vector<Series> Replay::values(const std::vector<std::string>& tensors) {
           (is_awaited(output) || std::count(tensors.begin(), tensors.end(), output) != 0))
         outputs.push_back(output);
   if (!nodes.empty()) run(piece(nodes, outputs));
-  for (const OnnxNode* node : nodes)
-    replaced_.erase(replaced_.lower_bound({node->id, 0}), replaced_.lower_bound({node->id + 1, 0}));
 
   std::vector<Series> series;
   for (const std::string& tensor : tensors)

@@ -118,7 +118,7 @@ Tracer::Refusal Tracer::follow_reshape(const OnnxNode& node, const Track& in) {
   const std::int64_t entry = (*shape)[out->axis];
   if (entry == -1 || (entry == 0 && in.axis == out->axis && to[out->axis] == count)) return give(node, *out);
   // A size that other axes are merged into may be open, and then no number can stand for it.
-  const bool may_be_open = to[out->axis] > count && origins(node.input(1))[out->axis].follows_shapes;
+  const bool may_be_open = tensors_.varies(node.input(1)) && origins(node.input(1))[out->axis].follows_others;
   if (may_be_open && std::count(shape->begin(), shape->end(), -1) != 0)
     return "whose shape is computed from theirs";
   if (Refusal refusal = mend_size(node, 1, out->axis, out->atoms,

@@ -47,11 +47,11 @@ bool Tracer::follow_sizes(const OnnxNode& node) {
   if (node.is("Shape")) {
     if (!tensors_.has(node.input(0)) || !tensors_.has(node.output())) return false;
     std::vector<SizeOrigin>& sizes = sizes_[node.output()];
-    sizes.assign(element_count(tensors_.shape(node.output())), {.follows_shapes = true});
+    sizes.assign(element_count(tensors_.shape(node.output())), {.follows_others = true});
     const Track* in = track(node.input(0));
     const int place =
         in == nullptr ? -1 : in->axis - std::max(axis_of(node.input(0), node.integer("start", 0)), 0);
-    if (place >= 0 && place < std::ssize(sizes)) sizes[place] = {{node.input(0)}, true, true};
+    if (place >= 0 && place < std::ssize(sizes)) sizes[place] = {.counts = {node.input(0)}, .is_count = true};
     return true;
   }
   const auto is_size = [&](const std::string& tensor) { return sizes_.contains(tensor); };
@@ -87,16 +87,17 @@ bool Tracer::follow_sizes(const OnnxNode& node) {
     // Arithmetic goes element by element. Of anything else, any element may depend on any.
     const bool is_elementwise =
         node.is("Add") || node.is("Sub") || node.is("Mul") || node.is("Div") || node.is("Floor");
-    sizes.assign(count, {.follows_shapes = true});
+    sizes.resize(count);
     for (const std::string& input : node.inputs) {
       if (!is_size(input)) continue;
       const std::vector<SizeOrigin>& own = sizes_.at(input);
-      for (std::int64_t i = 0; i < count; ++i)
-        for (std::int64_t j = 0; j < std::ssize(own); ++j)
-          for (const std::string& tensor : own[j].counts)
-            if ((!is_elementwise || std::ssize(own) != count || i == j) &&
-                std::count(sizes[i].counts.begin(), sizes[i].counts.end(), tensor) == 0)
-              sizes[i].counts.push_back(tensor);
+      for (std::int64_t i = 0; i < count; ++i) {
+        for (std::int64_t j = 0; j < std::ssize(own); ++j) {
+          if (is_elementwise && std::ssize(own) == count && i != j) continue;
+          sizes[i].counts.insert(own[j].counts.begin(), own[j].counts.end());
+          sizes[i].follows_others = sizes[i].follows_others || own[j].follows_others;
+        }
+      }
     }
   }
   sizes_[node.output()] = std::move(sizes);
@@ -106,7 +107,7 @@ bool Tracer::follow_sizes(const OnnxNode& node) {
 Tracer::Refusal Tracer::mend_size(const OnnxNode& node, std::size_t input, std::int64_t position,
                                   Atoms channels, std::optional<std::int64_t> fixed) {
   const SizeOrigin origin = origins(node.input(input)).at(position);
-  if (origin.is_count && ties_.are_tied(track(origin.counts[0])->atoms, channels)) {
+  if (origin.is_count && ties_.are_tied(track(*origin.counts.begin())->atoms, channels)) {
     mended_.emplace(input, position);
     return std::nullopt;
   }

@@ -22,10 +22,11 @@ class Tracer {
   /// Where an element of a small integer tensor comes from.
   struct SizeOrigin {
     /// The tensors whose numbers of channels it depends on.
-    std::vector<std::string> counts;
-    /// It is just the first of those.
+    std::set<std::string> counts;
+    /// It is just that number.
     bool is_count = false;
-    bool follows_shapes = false;
+    /// It depends on the sizes of other axes.
+    bool follows_others = false;
   };
 
   // tracer.cpp: the walk, and operators that keep their channels' places.
