@@ -35,8 +35,16 @@ class Row:
 class Bench:
     """A model, the samples that it is fitted to, and other ones that score it."""
 
-    def __init__(self, pumice: Pumice, threads: int, folder: Path, fitted: Array, images: Array, labels: Array) -> None:
-        self.pumice, self.threads, self.folder, self.images, self.labels = pumice, threads, folder, images, labels
+    def __init__(
+        self, pumice: Pumice, threads: int, folder: Path, fitted: Array, images: Array, labels: Array
+    ) -> None:
+        self.pumice, self.threads, self.folder, self.images, self.labels = (
+            pumice,
+            threads,
+            folder,
+            images,
+            labels,
+        )
         np.save(folder / "data.npy", fitted)
         self.data = "--data", folder / "data.npy"
         self.cpu_seconds = 0.0
@@ -63,7 +71,9 @@ class Bench:
 def convolution_weights(model: Path) -> list[Array]:
     graph = onnx.load(model).graph
     stored = {tensor.name: tensor for tensor in graph.initializer}
-    return [onnx.numpy_helper.to_array(stored[node.input[1]]) for node in graph.node if node.op_type == "Conv"]
+    return [
+        onnx.numpy_helper.to_array(stored[node.input[1]]) for node in graph.node if node.op_type == "Conv"
+    ]
 
 
 def all_are_two_of_four(model: Path) -> Verdict:
@@ -85,7 +95,9 @@ def runs_as_sparse_int8(pumice: Pumice, model: Path) -> Verdict:
     plan = json.loads(pumice("explain", model, "--target", "sm_87", "--sparsity", "always", "--json", "-"))
     permitted = [layer for layer in plan["layers"] if (layer.get("sparsity") or {}).get("permitted")]
     count = sum(layer["sparsity"]["used"] and layer["precision"] == "int8" for layer in permitted)
-    return 0 < count == len(permitted), f"{count} of the {len(permitted)} layers that sm_87 permits are sparse INT8"
+    return 0 < count == len(
+        permitted
+    ), f"{count} of the {len(permitted)} layers that sm_87 permits are sparse INT8"
 
 
 def cifar_rows(bench: Bench, dense: Path) -> Iterator[Row]:
@@ -104,7 +116,9 @@ def cifar_rows(bench: Bench, dense: Path) -> Iterator[Row]:
     stripped = bench.rewrite("strip-qdq", quantized, "stripped", "--cache", cache)
     flags = "--precision", "int8", "--calib", cache, "--threads", bench.threads
     logits = bench.pumice.run_array(stripped, bench.images, *flags)[0]
-    yield Row("quantize, strip-qdq, build", bench.score(logits), 0.5, bench.cpu_seconds, (True, "run by Pumice"))
+    yield Row(
+        "quantize, strip-qdq, build", bench.score(logits), 0.5, bench.cpu_seconds, (True, "run by Pumice")
+    )
     both = bench.rewrite("quantize", sparse, "both", *bench.data)
     yield bench.row("2:4 with data, then quantize", both, 1, runs_as_sparse_int8(bench.pumice, both))
 
@@ -144,10 +158,24 @@ def print_table(bench: Bench, dense: Path, rows: Callable[[Bench, Path], Iterato
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("--cifar", nargs=2, type=Path, metavar=("MODEL", "DIR"), help="DIR has test_images.npy, test_labels.npy and train_images.npy")
-    which.add_argument("--imagenet", nargs=2, type=Path, metavar=("MODEL", "DIR"), help="DIR has photographs and labels.tsv (file, class)")
+    which.add_argument(
+        "--cifar",
+        nargs=2,
+        type=Path,
+        metavar=("MODEL", "DIR"),
+        help="DIR has test_images.npy, test_labels.npy and train_images.npy",
+    )
+    which.add_argument(
+        "--imagenet",
+        nargs=2,
+        type=Path,
+        metavar=("MODEL", "DIR"),
+        help="DIR has photographs and labels.tsv (file, class)",
+    )
     parser.add_argument("--pumice", type=Path, default=driver.ROOT / "build/pumice", help="the program")
     parser.add_argument("--threads", type=int, default=driver.core_count())
     parser.add_argument("--timeout", type=float, default=3600, help="seconds for each call of pumice")
