@@ -1,12 +1,14 @@
-// A run of residual blocks in FP16, each x += 1x1(3x3(1x1(prologue(x)))). A thread block takes one image, and
-// keeps x, the stream, in its registers from the first block to the last.
+// A run of residual blocks in FP16: bottlenecks, x += 1x1(3x3(1x1(prologue(x)))), or basic blocks, which have
+// two 3x3s. A thread block takes one image, and keeps x, the stream, in its registers from the first to the
+// last.
 //
 // The image is cut into bands of kRows rows. A warp takes 16 of the bands' columns, with a fragment for each
 // row and all the channels, so only the 3x3's input passes through shared memory. Each product's weights are
 // one part of a WeightQueue.
 //
-// The blocks' inner widths may differ, and those of equal width share their code. The first may be a head: a
-// block that makes the stream from an input of another size, with a 1x1 convolution for its shortcut.
+// The blocks' inner widths may differ, and those of equal width share their code. The first bottleneck may be
+// a head: a block that makes the stream from an input of another size, with a 1x1 convolution for its
+// shortcut.
 #pragma once
 
 #include "sm80/block_run_products.cuh"
@@ -18,6 +20,7 @@ template <class P>
 struct BlockRun {
   static constexpr int kRows = P::kRows, kColumns = P::kBands * P::kWidth;
   using Halo = HaloPlanes<P::kHalo, P::kBands * kRows, P::kWidth, 1>;
+  using StreamHalo = HaloPlanes<P::kHalo + P::kPlanes * Halo::kPlane, P::kBands * kRows, P::kWidth, 1>;
   using HeadHalo = HaloPlanes<P::kHalo, P::kBands * kRows * P::kStride, P::kWidth * P::kStride, P::kStride>;
 
   // One column of one band.
@@ -40,21 +43,23 @@ struct BlockRun {
 
   DEVICE static constexpr u32 slot(int index) { return WeightQueue<P>::slot(index); }
 
-  // The weights order the channels so that a thread holds 8 neighbours of each 32.
+  // The weights order the channels so that a thread holds 8 neighbours of each 32, or 4 if there are only 16.
   template <int Octets>
   DEVICE void load_pixel(u32 (&words)[Octets], bool exists, int y, int x) const {
-    const Words<4>* from =
-        p.input + (i64(blockIdx.x) * p.image_pitch + y * p.row_pitch + x * p.pixel_pitch + lane % 4);
+    constexpr int kLanes = Octets == 2 ? 4 : 8;
+    const Half* pixel = reinterpret_cast<const Half*>(
+        p.input + (i64(blockIdx.x) * p.image_pitch + y * p.row_pitch + x * p.pixel_pitch));
 #pragma unroll
-    for (int group = 0; group < Octets / 4; ++group) {
-      const int left =
-          32 * group + 32 <= P::kInputChannels ? 8 : P::kInputChannels - 32 * group - lane % 4 * 8;
-      const auto loaded =
-          load_if<Half, 8>(exists && left > 0, reinterpret_cast<const Half*>(from + 4 * group));
+    for (int first = 0; first < 8 * Octets; first += 4 * kLanes) {
+      const int channel = first + lane % 4 * kLanes;
+      const int left = first + 4 * kLanes <= P::kInputChannels ? kLanes : P::kInputChannels - channel;
+      const auto loaded = load_if<Half, kLanes>(exists && left > 0, pixel + channel);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const u32 mask = P::kInputChannels % 8 == 0 || left > 2 * i + 1 ? ~0u : left > 2 * i ? 0xffff : 0;
-        words[4 * group + i] = loaded.word[i] & mask;
+      for (int i = 0; i < kLanes / 2; ++i) {
+        const u32 mask = P::kInputChannels % kLanes == 0 || left > 2 * i + 1 ? ~0u
+                         : left > 2 * i                                      ? 0xffff
+                                                                             : 0;
+        words[first / 8 + i] = loaded.word[i] & mask;
       }
     }
   }
@@ -79,7 +84,10 @@ struct BlockRun {
   template <int Octets>
   DEVICE void run_first() const {
     u32 d[kRows][Octets][4];
-    multiply_first(p, d, stream, slot(0));
+    if constexpr (P::kIsBasic)
+      StreamHalo::convolve(d, named.y, named.x, P::kOctets, slot(1));
+    else
+      multiply_first(p, d, stream, slot(0));
 #pragma unroll
     for (int i = 0; i < 2 * kRows; ++i)
       if (const Strip& strip = held[i % 2]; i / 2 < strip.rows)
@@ -114,6 +122,30 @@ struct BlockRun {
       }
     }
     if constexpr (!kIsWidest) run_part<IsFirst, Widths, Octets + 1>(part);
+  }
+
+  DEVICE void run_bottleneck() {
+    run_part<true, P::kFirstWidths>(queue.next(p, 0));
+    run_part<false, P::kMiddleWidths>(queue.next(p, 1));
+  }
+
+  DEVICE void run_basic_block() {
+    queue.next(p, 0);
+#pragma unroll
+    for (int step = 0; step < P::kOctets / 2; ++step) {
+      const PrologueStep<P, P::kOctets> prologue(slot(0), step);
+#pragma unroll
+      for (int i = 0; i < 4 * kRows; ++i) {
+        const int f = i / 4, octet = 2 * step + i / 2 % 2;
+        if (const Strip& strip = held[i % 2]; f < strip.rows)
+          shared_at<u32>(StreamHalo::pixel(strip.y + f, strip.x) + octet * Halo::kPlane + lane % 4 * 4) =
+              prologue.of(p, stream[f][i % 2][octet], octet % 2);
+      }
+    }
+    run_part<true, P::kFirstWidths>(queue.next(p, 1));
+    u32 d[kRows][P::kOctets][4];
+    Halo::convolve(d, named.y, named.x, queue.next(p, 2).depth, slot(2));
+    add_to_stream(stream, 0, d);
   }
 
   // The head's first product covers its whole input, of which a warp takes kHeadFragments at a time.
@@ -165,9 +197,10 @@ struct BlockRun {
 
   // The last block's activation is part of the epilogue, which may be any.
   DEVICE void store_stream() const {
+    constexpr int kWords = P::kLanes / 2;
 #pragma unroll
-    for (int group = 0; group < P::kOctets / 4; ++group) {
-      const int channel = 32 * group + lane % 4 * 8;
+    for (int group = 0; group < P::kOctets / kWords; ++group) {
+      const int channel = (4 * group + lane % 4) * P::kLanes;
       const ChannelConstants<P> constants(p, channel);
 #pragma unroll
       for (int f = 0; f < kRows; ++f) {
@@ -179,15 +212,16 @@ struct BlockRun {
           OutputBatch<P, 2> batch;
           batch.load(p, channel, kNoPixel, pixel_of);
           batch.finish(p, constants, channel, kNoPixel, pixel_of, [&](int half, int c) {
-            return half_to_float(stream[f][half][4 * group + c / 2] >> c % 2 * 16);
+            return half_to_float(stream[f][half][kWords * group + c / 2] >> c % 2 * 16);
           });
         } else {
 #pragma unroll
           for (int half = 0; half < 2; ++half) {
-            const u32* words = stream[f][half] + 4 * group;
+            Packed<Half, P::kLanes> pixel;
+#pragma unroll
+            for (int i = 0; i < kWords; ++i) pixel.word[i] = stream[f][half][kWords * group + i];
             if (f < held[half].rows && channel < p.out_channels)
-              p.store_output({{words[0], words[1], words[2], words[3]}}, pixel_of(half), channel,
-                             p.out_channels - channel);
+              p.store_output(pixel, pixel_of(half), channel, p.out_channels - channel);
           }
         }
       }
@@ -206,8 +240,10 @@ struct BlockRun {
 #pragma unroll 1
     for (int block = P::kHasHead; block < p.blocks; ++block) {
       if (block > 0) activate_stream();
-      run_part<true, P::kFirstWidths>(queue.next(p, 0));
-      run_part<false, P::kMiddleWidths>(queue.next(p, 1));
+      if constexpr (P::kIsBasic)
+        run_basic_block();
+      else
+        run_bottleneck();
     }
     store_stream();
   }

@@ -20,21 +20,35 @@ DEVICE Words<4> bias_at(u32 biases, int octet) {
   return (&shared_at<Words<4>>(biases) + threadIdx.x % 4)[4 * octet];
 }
 
-// d = prologue(x) * weights. Before the biases lie the prologue's constants and masks, each [step][t][2].
+// The prologue of two octets. A part begins with the constants of `Depth` octets, and then their masks.
+template <class P, int Depth>
+struct PrologueStep {
+  static constexpr int kWords = P::kPairWords, kMasks = Depth * 16 * kWords, kEnd = kMasks + Depth * 16;
+  Packed<float, 2 * kWords> constants;
+  Words<2> selected{~0u, ~0u};
+
+  DEVICE PrologueStep(u32 part, int step) {
+    const u32 index = 4 * step + threadIdx.x % 4;
+    constants.load(&shared_at<float>(part + index * 8 * kWords));
+    if constexpr (P::kMasks) selected = shared_at<Words<2>>(part + kMasks + index * 8);
+  }
+  DEVICE u32 of(const P& p, u32 pair, int octet) const {
+    return p.prologue(pair, constants.word + octet * kWords) & selected.word[octet];
+  }
+};
+
+// d = prologue(x) * weights.
 template <class P, int Fragments, int Octets, int Depth>
 DEVICE void multiply_first(const P& p, u32 (&d)[Fragments][Octets][4], const HeldPixels<Fragments, Depth>& x,
                            u32 part) {
-  constexpr int kWords = P::kPairWords;
-  const u32 masks = part + Depth * 16 * kWords, biases = masks + Depth * 16, t = threadIdx.x % 4;
+  const u32 biases = part + PrologueStep<P, Depth>::kEnd;
   const Words<2>* weights = fragments_at(biases + Octets * kBiasBytes);
   Words<4> bias[Octets];
 #pragma unroll
   for (int o = 0; o < Octets; ++o) bias[o] = bias_at(biases, o);
 #pragma unroll
   for (int step = 0; step < Depth / 2; ++step) {
-    Packed<float, 2 * kWords> constants;
-    constants.load(&shared_at<float>(part + (4 * step + t) * 8 * kWords));
-    const auto selected = P::kMasks ? shared_at<Words<2>>(masks + (4 * step + t) * 8) : Words<2>{~0u, ~0u};
+    const PrologueStep<P, Depth> prologue(part, step);
     Words<2> b[Octets];
 #pragma unroll
     for (int o = 0; o < Octets; ++o) b[o] = weights[32 * (step * Octets + o)];
@@ -42,9 +56,7 @@ DEVICE void multiply_first(const P& p, u32 (&d)[Fragments][Octets][4], const Hel
     for (int f = 0; f < Fragments; ++f) {
       u32 a[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        a[i] =
-            p.prologue(x[f][i % 2][2 * step + i / 2], constants.word + i / 2 * kWords) & selected.word[i / 2];
+      for (int i = 0; i < 4; ++i) a[i] = prologue.of(p, x[f][i % 2][2 * step + i / 2], i / 2);
 #pragma unroll
       for (int o = 0; o < Octets; ++o)
         if (step == 0)
@@ -101,11 +113,22 @@ struct HaloPlanes {
   }
 };
 
+template <int Fragments, int Octets, int Group>
+DEVICE void add_to_stream(HeldPixels<Fragments, Octets>& stream, int first,
+                          const u32 (&d)[Fragments][Group][4]) {
+#pragma unroll
+  for (int i = 0; i < 2 * Fragments * Group; ++i) {
+    const u32* sums = d[i / 2 / Group][i / 2 % Group] + i % 2 * 2;
+    u32& word = stream[i / 2 / Group][i % 2][first + i / 2 % Group];
+    word = add_halves(word, pack_halves<false>(__uint_as_float(sums[0]), __uint_as_float(sums[1])));
+  }
+}
+
 // stream += x * weights. A group of octets at a time keeps few sums alive.
 template <int Fragments, int Octets, int Depth>
 DEVICE void multiply_into(HeldPixels<Fragments, Octets>& stream, const HeldPixels<Fragments, Depth>& x,
                           u32 part) {
-  constexpr int kGroup = Fragments >= 4 ? 1 : Fragments >= 2 ? 2 : 4, kSteps = (Depth + 1) / 2;
+  constexpr int kGroup = Fragments >= 4 ? 1 : Fragments >= 2 || Octets == 2 ? 2 : 4, kSteps = (Depth + 1) / 2;
 #pragma unroll
   for (int first = 0; first < Octets; first += kGroup) {
     u32 d[Fragments][kGroup][4];
@@ -125,14 +148,7 @@ DEVICE void multiply_into(HeldPixels<Fragments, Octets>& stream, const HeldPixel
           multiply_by_fragment(d[f][o], a, b);
       }
     }
-#pragma unroll
-    for (int i = 0; i < 2 * Fragments * kGroup; ++i) {
-      const int f = i / 2 / kGroup, o = i / 2 % kGroup, half = i % 2;
-      const u32 pair =
-          pack_halves<false>(__uint_as_float(d[f][o][2 * half]), __uint_as_float(d[f][o][2 * half + 1]));
-      u32& word = stream[f][half][first + o];
-      word = add_halves(word, pair);
-    }
+    add_to_stream(stream, first, d);
   }
 }
 

@@ -123,6 +123,76 @@ TEST(Blocks, SayWhyTheyStayApart) {
   }
 }
 
+struct LargeRun {
+  std::int64_t count = 128, size = 16, outer = 128, inner = 32;
+  bool shows_the_middle = false;
+  std::string target = "sm_90";
+
+  cuda::Schedule schedule() const {
+    GraphBuilder g;
+    Values streams{g.conv(g.input({count, 8, size, size}), {outer})};
+    for (int i = 0; i < 4; ++i) {
+      const ValueId first = g.relu(g.conv(g.relu(g.batch_norm(streams.back())), {inner - i % 2 * 9, {{1}}}));
+      streams.push_back(g.add(g.conv(g.relu(g.conv(first, {inner})), {outer, {{1}}}), streams.back()));
+    }
+    Values outputs{g.conv(streams.back())};
+    if (shows_the_middle) outputs.push_back(g.conv(streams[2]));
+    cuda::Schedule schedule =
+        schedule_for(g.finish(outputs), cuda::named_target(target), {.precision = Precision::Fp16});
+    cuda::choose_by_estimate(schedule);
+    return schedule;
+  }
+};
+
+TEST(BlockRuns, EndWhereAnotherLayerReadsTheStream) {
+  auto runs_of = [](const LargeRun& run, std::string_view label) {
+    const cuda::Schedule schedule = run.schedule();
+    return std::count_if(schedule.jobs.begin(), schedule.jobs.end(),
+                         [&](const cuda::Job& job) { return job.layer.kernel.starts_with(label); });
+  };
+  EXPECT_EQ(runs_of({}, "run of 4 blocks"), 1);
+  EXPECT_EQ(runs_of({.shows_the_middle = true}, "run of 2 blocks"), 2);
+}
+
+TEST(BlockRuns, SayWhyTheyStayApart) {
+  const std::pair<LargeRun, std::string> refusals[] = {
+      {{.size = 56}, "an image of 56x56x128 and the weights of its blocks do not fit"},
+      {{.size = 8, .outer = 256, .inner = 64, .target = "sm_86"}, "do not fit"},
+      {{.count = 1, .target = "sm_86"}, "us apart (estimated)"},
+  };
+  for (const auto& [run, reason] : refusals) {
+    cuda::Schedule schedule = run.schedule();
+    const Decision decision = block_decision(schedule, "gpu-block-run").second;
+    EXPECT_FALSE(decision.applied) << reason;
+    EXPECT_NE(decision.why.find(reason), std::string::npos) << decision.why;
+  }
+}
+
+TEST(BlockRuns, KeepToTheirRegisters) {
+  if (!cuda::compiler_status().available) GTEST_SKIP() << cuda::compiler_status().description;
+  for (const char* target : {"sm_75", "sm_90"}) {
+    cuda::Schedule schedule = LargeRun{.outer = 64, .inner = 16, .target = target}.schedule();
+    const auto [job, decision] = block_decision(schedule, "gpu-block-run");
+    ASSERT_TRUE(decision.applied) << decision.why;
+    const int sm = cuda::named_target(target).sm;
+    const std::string log = cuda::compile_kernel(job->call.source, sm, sm).log;
+    EXPECT_NE(log.find(" 0 bytes stack frame"), std::string::npos) << job->layer.kernel << log;
+  }
+}
+
+TEST(PooledProducts, AreForSmallBatches) {
+  for (const std::int64_t count : {1, 128}) {
+    GraphBuilder g;
+    const ValueId y =
+        g.linear(g.flatten(g.global_mean(g.conv(g.input({count, 8, 7, 7}), {512, {{1}}}))), 1000);
+    cuda::Schedule schedule =
+        schedule_for(g.finish({y}), cuda::named_target("sm_90"), {.precision = Precision::Fp16});
+    const Decision decision = block_decision(schedule, "gpu-pooled-product").second;
+    EXPECT_EQ(decision.applied, count == 1) << decision.why;
+    EXPECT_NE(decision.why.find("(estimated)"), std::string::npos);
+  }
+}
+
 TEST(Blocks, KeepToTheirRegisters) {
   if (!cuda::compiler_status().available) GTEST_SKIP() << cuda::compiler_status().description;
   const LargeBlock blocks[] = {

@@ -91,6 +91,18 @@ void add_block_runs(Cases& cases) {
     x = g.add(branch, conv_1x1(g, x, 24));
     return {g.add(dense_block(g, two_of(x), 1, {3}, 24), x)};
   });
+  cases.real("block_run_basic", [](GraphBuilder& g) -> Values {
+    ValueId x = block_input(g, 2, 16, 6, 10);
+    for (const std::int64_t inner : {16, 3, 21})
+      x = g.relu(g.add(g.conv(g.relu(g.conv(x, {inner})), {16}), x));
+    return {x};
+  });
+  cases.real("block_run_basic_pruned", [](GraphBuilder& g) -> Values {
+    ValueId x = block_input(g, 1, 27, 5, 7);
+    for (const std::int64_t inner : {9, 4})
+      x = g.add(g.conv(g.relu(g.conv(selected(g, x, inner), {inner})), {27}), x);
+    return {x};
+  });
   cases.real("block_run_postactivation", [](GraphBuilder& g) -> Values {
     ValueId x = block_input(g, 1, 32, 8, 8);
     const ValueId side = conv_1x1(g, x, 32);

@@ -10,6 +10,8 @@ namespace pumice::cuda {
 /// All that a block's kernels and their times depend on. It is known before anything is laid out.
 struct BlockShape {
   bool is_depthwise = false, has_first = true;
+  /// Two 3x3s, of which the second is both the middle and the last layer. Only a run takes it.
+  bool is_basic = false;
   /// Channels: of the input, before any selection, and of each layer's result.
   std::int64_t inputs = 0, first = 0, middle = 0, outputs = 0;
   int stride = 1;

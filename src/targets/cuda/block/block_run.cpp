@@ -6,9 +6,14 @@
 namespace pumice::cuda {
 namespace {
 
-using ChannelOrder = int (*)(int octet, int place);
-int plain_channel(int octet, int place) { return 8 * octet + place; }
-int held_channel(int octet, int place) { return interleaved_channel(octet, place, 8); }
+/// Which channel lies at each place of each octet.
+struct ChannelOrder {
+  int octets = 0, lanes = 2;
+
+  static ChannelOrder plain(std::int64_t channels) { return {octets_of(channels)}; }
+  static ChannelOrder held(std::int64_t channels) { return {held_octets(channels), held_lanes(channels)}; }
+  int operator()(int octet, int place) const { return interleaved_channel(octet, place, lanes); }
+};
 
 /// The table of parts, and then each of them.
 class RunPacker {
@@ -21,24 +26,39 @@ class RunPacker {
 
  private:
   void add_block(const BlockShape& shape, const RunBlock& block) {
-    const int inputs = held_octets(shape.inputs), first = octets_of(shape.first),
-              middle = octets_of(shape.middle), outputs = held_octets(shape.outputs);
-    add_part(first, inputs, [&] { add_first(block, first, inputs); });
+    const ChannelOrder inputs = ChannelOrder::held(shape.inputs), first = ChannelOrder::plain(shape.first),
+                       middle = ChannelOrder::plain(shape.middle),
+                       outputs = ChannelOrder::held(shape.outputs);
+    Ints places = block.prologue.places;
+    places.resize(std::size_t{8} * inputs.octets, -1);
+    auto selected = [&](int octet, int place) {
+      return octet < inputs.octets ? places[inputs(octet, place)] : -1;
+    };
+    if (shape.is_basic) {
+      add_part(inputs, inputs, [&] { add_prologue(block.prologue, inputs.octets, selected); });
+      add_part(first, inputs, [&] { add_3x3(block.first, first, inputs.octets, selected); });
+      return add_part(outputs, first, [&] { add_3x3(block.last, outputs, first.octets, first); });
+    }
+    add_part(first, inputs, [&] {
+      add_prologue(block.prologue, inputs.octets, selected);
+      add_first(block.first, first, inputs.octets, selected);
+    });
     if (shape.has_shortcut)
-      add_part(outputs, inputs, [&] { add_into_stream(block.shortcut, outputs, inputs, held_channel); });
-    add_part(middle, first, [&] { add_middle(block.middle, middle, first); });
-    add_part(outputs, middle, [&] { add_into_stream(block.last, outputs, middle, plain_channel); });
+      add_part(outputs, inputs, [&] { add_into_stream(block.shortcut, outputs, inputs); });
+    add_part(middle, first, [&] { add_3x3(block.middle, middle, first.octets, first); });
+    add_part(outputs, middle, [&] { add_into_stream(block.last, outputs, middle); });
   }
 
-  void add_part(int octets, int depth, const auto& add) {
+  void add_part(ChannelOrder outputs, ChannelOrder inputs, const auto& add) {
     const std::size_t start = packer_.vectors();
     add();
-    for (const std::size_t word : {start, packer_.vectors() - start, std::size_t(octets), std::size_t(depth)})
+    for (const std::size_t word :
+         {start, packer_.vectors() - start, std::size_t(outputs.octets), std::size_t(inputs.octets)})
       packer_.set_word(table_words_++, static_cast<std::uint32_t>(word));
   }
 
-  void add_biases(const BlockLayer& layer, int octets, ChannelOrder channel) {
-    for (int i = 0; i < 16 * octets; ++i)
+  void add_biases(const BlockLayer& layer, ChannelOrder channel) {
+    for (int i = 0; i < 16 * channel.octets; ++i)
       packer_.add_float(layer.bias_of(channel(i / 16, i % 16 / 4 * 2 + i % 2)));
   }
 
@@ -58,42 +78,45 @@ class RunPacker {
     }
   }
 
-  void add_first(const RunBlock& block, int octets, int depth) {
-    Ints places = block.prologue.places;
-    places.resize(std::size_t{8} * depth, -1);
+  /// input(octet, place) is the layer's channel there, or -1.
+  void add_prologue(const BlockPrologue& prologue, int depth, const auto& input) {
     auto for_each_pair = [&](const auto& visit) {
       for (int i = 0; i < 4 * depth; ++i) {
-        const int channel = held_channel(i / 8 * 2 + i % 2, i % 8 / 2 * 2);
-        visit(places[channel], places[channel + 1]);
+        const int octet = i / 8 * 2 + i % 2, place = i % 8 / 2 * 2;
+        visit(input(octet, place), input(octet, place + 1));
       }
     };
-    for_each_pair([&](auto low, auto high) { add_pair_constants(block.prologue, low, high); });
+    for_each_pair([&](auto low, auto high) { add_pair_constants(prologue, low, high); });
     for_each_pair([&](auto low, auto high) {
       packer_.add_word((low < 0 ? 0 : 0xffffU) | (high < 0 ? 0 : 0xffff0000U));
     });
-    add_biases(block.first, octets, plain_channel);
-    for (int i = 0; i < depth / 2 * octets; ++i)
-      packer_.add_fragment([&](int column, int half, int k) {
-        return block.first.weight(i % octets * 8 + column, places[held_channel(i / octets * 2 + half, k)]);
-      });
   }
 
-  void add_middle(const BlockLayer& layer, int octets, int depth) {
-    add_biases(layer, octets, plain_channel);
-    for (int first = 0; first < 3 * depth; first += 2)
-      for (int i = 0; i < 3 * octets; ++i)
+  void add_first(const BlockLayer& layer, ChannelOrder output, int depth, const auto& input) {
+    add_biases(layer, output);
+    for (int first = 0; first < depth; first += 2)
+      for (int octet = 0; octet < output.octets; ++octet)
         packer_.add_fragment([&](int column, int half, int k) {
-          return layer.weight(i % octets * 8 + column, (first + half) / 3 * 8 + k,
-                              i / octets * 3 + (first + half) % 3);
+          return layer.weight(output(octet, column), input(first + half, k));
         });
   }
 
-  void add_into_stream(const BlockLayer& layer, int octets, int depth, ChannelOrder input_channel) {
-    add_biases(layer, octets, held_channel);
-    for (int octet = 0; octet < octets; ++octet)
-      for (int first = 0; first < depth; first += 2)
+  void add_3x3(const BlockLayer& layer, ChannelOrder output, int depth, const auto& input) {
+    add_biases(layer, output);
+    for (int first = 0; first < 3 * depth; first += 2)
+      for (int i = 0; i < 3 * output.octets; ++i)
         packer_.add_fragment([&](int column, int half, int k) {
-          return layer.weight(held_channel(octet, column), input_channel(first + half, k));
+          return layer.weight(output(i % output.octets, column), input((first + half) / 3, k),
+                              i / output.octets * 3 + (first + half) % 3);
+        });
+  }
+
+  void add_into_stream(const BlockLayer& layer, ChannelOrder output, ChannelOrder input) {
+    add_biases(layer, output);
+    for (int octet = 0; octet < output.octets; ++octet)
+      for (int first = 0; first < input.octets; first += 2)
+        packer_.add_fragment([&](int column, int half, int k) {
+          return layer.weight(output(octet, column), input(first + half, k));
         });
   }
 
@@ -136,13 +159,14 @@ void write_run_widths(KernelWriter& writer, const RunShape& run, const RunTiling
   writer.constant("kInputChannels", run.front().inputs);
   writer.constant("kInputOctets", held_octets(run.front().inputs));
   writer.constant("kOctets", held_octets(run.front().outputs));
+  writer.constant("kIsBasic", run.front().is_basic ? 1 : 0);
   writer.constant("kHasHead", run.has_head() ? 1 : 0);
   writer.constant("kHeadFragments", tiling.head_fragments);
   writer.constant("kHeadFirstOctets", octets_of(run.front().first));
   writer.constant("kHeadMiddleOctets", octets_of(run.front().middle));
   int firsts = 0, middles = 0;
   for (const BlockShape& block : run.body())
-    firsts |= 1 << octets_of(block.first), middles |= 1 << octets_of(block.middle);
+    firsts |= 1 << octets_of(block.first), middles |= block.is_basic ? 0 : 1 << octets_of(block.middle);
   writer.constant("kFirstWidths", firsts);
   writer.constant("kMiddleWidths", middles);
 }
@@ -164,7 +188,8 @@ void write_run_functions(KernelWriter& writer, const RunProblem& problem) {
                                     prologue.expr.result().op == ScalarOp::Relu)
                       : work_on_pair_code(writer, prologue.expr, prologue.operands)));
   write_block_activation(writer, "activate_first", block.first.activation);
-  write_block_activation(writer, "activate_middle", block.middle.activation);
+  if (!problem.shape.front().is_basic)
+    write_block_activation(writer, "activate_middle", block.middle.activation);
   const Expr& activation = problem.activation;
   const bool is_relu = activation.terms.size() == 2 && activation.result().op == ScalarOp::Relu;
   writer.member(fmt::format(
@@ -186,8 +211,8 @@ KernelCall write_block_run(const std::shared_ptr<const RunProblem>& problem, con
   const Epilogue& epilogue = problem->epilogue;
   writer.constant("kHasEpilogue",
                   epilogue.expr.empty() && epilogue.output.view.type.element == DataType::Float16 ? 0 : 1);
-  write_epilogue(writer, epilogue, 8, std::int64_t{8} * held_octets(front.outputs));
-  write_direct_access(writer, epilogue, 8);
+  write_epilogue(writer, epilogue, held_lanes(front.outputs), std::int64_t{8} * held_octets(front.outputs));
+  write_direct_access(writer, epilogue, held_lanes(front.outputs));
   return writer.finish("  sm80::run_blocks(p);",
                        {front.count, 32 * tiling.warps, tiling.shared_bytes(), tiling.resident});
 }

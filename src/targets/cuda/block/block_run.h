@@ -19,8 +19,11 @@ struct RunShape {
   std::span<const BlockShape> body() const { return std::span(blocks).subspan(has_head() ? 1 : 0); }
 };
 
-/// A thread holds channels in groups of 32.
-inline int held_octets(std::int64_t channels) { return (octets_of(channels) + 3) / 4 * 4; }
+/// A thread holds this many neighbouring channels of the stream, or of a head's input.
+inline int held_lanes(std::int64_t channels) { return channels <= 16 ? 4 : 8; }
+inline int held_octets(std::int64_t channels) {
+  return static_cast<int>(round_up(octets_of(channels), held_lanes(channels) / 2));
+}
 
 struct RunBlock {
   BlockPrologue prologue;

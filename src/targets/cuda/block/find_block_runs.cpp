@@ -15,10 +15,10 @@ namespace {
 
 const Rule kBlockRun(
     "gpu-block-run",
-    "Residual bottlenecks in FP16 that follow each other run as one kernel where an image fits the registers "
-    "of one multiprocessor and the cost model finds that faster. Their inner widths may differ, and the "
-    "first "
-    "may have a stride and a shortcut convolution.");
+    "Residual blocks in FP16 that follow each other, bottlenecks or pairs of 3x3s, run as one kernel where "
+    "an "
+    "image fits the registers of one multiprocessor and the cost model finds that faster. Their inner widths "
+    "may differ, and a first bottleneck may have a stride and a shortcut convolution.");
 
 /// A block that a run may hold. Its epilogue is only what follows the residual sum.
 struct Link : BlockMatch {
@@ -81,6 +81,7 @@ std::optional<Link> link_of(const Lowering& lowering, BlockMatch match) {
   if (std::optional<BlockPrologue> simple = as_scale_and_shift(link.prologue))
     link.prologue = std::move(*simple), link.has_half_prologue = fits_halves(link.prologue);
   link.alone_us = separate_kernels_us(lowering, link);
+  if (link.shape.is_basic) return link;
   for (const BlockPlan& plan : dense_block_plans(link.shape, lowering.storage(), lowering.target()))
     link.alone_us = std::min(link.alone_us, plan.estimated_us);
   return link;
@@ -102,7 +103,8 @@ bool continues(const Graph& graph, Links chain, const Link& next) {
          graph.type(stream).element == DataType::Float16 && is_block_activation(last.epilogue) &&
          last.epilogue == chain.front().epilogue && next.prologue.expr == last.prologue.expr &&
          activation_of(next.first) == activation_of(last.first) &&
-         activation_of(next.middle) == activation_of(last.middle);
+         next.shape.is_basic == last.shape.is_basic &&
+         (next.shape.is_basic || activation_of(next.middle) == activation_of(last.middle));
 }
 
 std::vector<std::vector<Link>> find_chains(const Lowering& lowering, const Regions& regions) {
@@ -111,6 +113,7 @@ std::vector<std::vector<Link>> find_chains(const Lowering& lowering, const Regio
   std::map<ValueId, std::size_t> chain_that_makes;
   for (const NodeId id : graph.order()) {
     std::optional<BlockMatch> match = match_block(graph, regions, id);
+    if (!match) match = match_basic_block(graph, regions, id);
     std::optional<Link> link = match ? link_of(lowering, std::move(*match)) : std::nullopt;
     if (!link) continue;
     const auto before = chain_that_makes.find(link->input);

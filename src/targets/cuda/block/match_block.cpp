@@ -176,6 +176,32 @@ std::optional<BlockMatch> match_block(const Graph& graph, const Regions& regions
   return match;
 }
 
+std::optional<BlockMatch> match_basic_block(const Graph& graph, const Regions& regions, NodeId last) {
+  auto keeps_size = [&](NodeId id) {
+    if (regions.is_claimed(id) || !is_square_conv(graph, graph.node(id), 3)) return false;
+    const Conv& conv = *graph.node(id).as<Conv>();
+    return conv.groups == 1 && conv.window == Window{{1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  };
+  if (!keeps_size(last)) return std::nullopt;
+  const std::optional<NodeId> first = private_producer(graph, regions, graph.node(last).inputs[0]);
+  if (!first || !keeps_size(*first)) return std::nullopt;
+  BlockMatch match{.nodes = {*first, last},
+                   .first = &graph.node(*first),
+                   .middle = &graph.node(last),
+                   .last = &graph.node(last),
+                   .ending = last,
+                   .epilogue = graph.node(last).as<Conv>()->epilogue,
+                   .input = graph.node(*first).inputs[0],
+                   .shape = {.is_basic = true}};
+  const Dim& channels = graph.type(match.input).shape[1];
+  if (!channels.is_static() || graph.type(match.input).count() == Dim(0)) return std::nullopt;
+  match.prologue = no_prologue(channels.value());
+  take_prologue(graph, regions, match);
+  take_channel_slice(graph, regions, match);
+  set_block_shape(graph, match);
+  return match;
+}
+
 std::optional<std::string> block_obstacle(const Lowering& lowering, const BlockMatch& match) {
   const Graph& graph = lowering.graph();
   const Node* shortcut = match.shortcut ? &graph.node(*match.shortcut) : nullptr;

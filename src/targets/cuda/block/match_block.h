@@ -26,6 +26,7 @@ struct BlockMatch {
 std::optional<NodeId> private_producer(const Graph& graph, const Regions& regions, ValueId value);
 /// The block that ends with `last`.
 std::optional<BlockMatch> match_block(const Graph& graph, const Regions& regions, NodeId last);
+std::optional<BlockMatch> match_basic_block(const Graph& graph, const Regions& regions, NodeId last);
 /// Why no kernel can run it, whatever its widths.
 std::optional<std::string> block_obstacle(const Lowering& lowering, const BlockMatch& match);
 /// Whether it reads only the sum, and keeps the zeros in padded channels finite.

@@ -23,20 +23,20 @@ struct RunStep {
   double products = 0, shared_cycles = 0, other_instructions = 0;
 };
 
-RunStep first_step(const RunShape& run, const BlockShape& block, int fragments) {
-  const int depth = held_octets(block.inputs), octets = octets_of(block.first), steps = depth / 2;
+/// With no octets it is the prologue alone.
+RunStep first_step(const RunShape& run, const BlockShape& block, int octets, int fragments) {
+  const int depth = held_octets(block.inputs), steps = depth / 2, shared = block.is_basic ? depth : octets;
   return {.bytes = depth * 16 * (run.pair_words + 1) + octets * (kRunBiasBytes + steps * kBlockFragmentBytes),
           .products = 1.0 * fragments * steps * octets,
-          .shared_cycles = steps * (2.0 * octets + 3) + 2.0 * fragments * octets,
-          .other_instructions = fragments * (steps * (run.has_half_prologue ? 8.0 : 24.0) + 6.0 * octets)};
+          .shared_cycles = steps * (2.0 * octets + 3) + 2.0 * fragments * shared,
+          .other_instructions = fragments * (steps * (run.has_half_prologue ? 8.0 : 24.0) + 6.0 * shared)};
 }
 
-RunStep middle_step(const BlockShape& block, int fragments) {
-  const int octets = octets_of(block.middle), steps = (3 * octets_of(block.first) + 1) / 2;
-  const int rows = (fragments - 1) * block.stride + 3;
+RunStep window_step(int depth, int octets, int stride, int fragments) {
+  const int steps = (3 * depth + 1) / 2, rows = (fragments - 1) * stride + 3;
   return {.bytes = octets * (kRunBiasBytes + 3 * steps * kBlockFragmentBytes),
           .products = 3.0 * fragments * steps * octets,
-          .shared_cycles = steps * (6.0 * octets + 4.0 * rows * block.stride),
+          .shared_cycles = steps * (6.0 * octets + 4.0 * rows * stride),
           .other_instructions = steps * 10.0 + 8.0 * fragments * octets};
 }
 
@@ -51,14 +51,21 @@ RunStep stream_step(const BlockShape& block, int depth, int fragments) {
 /// Calls visit(slot, step, how often a warp takes it).
 void for_each_run_step(const RunShape& run, const RunTiling& tiling, const auto& visit) {
   for (const BlockShape& block : run.blocks) {
+    const int first = octets_of(block.first), stream = held_octets(block.outputs);
+    if (block.is_basic) {
+      visit(0, first_step(run, block, 0, tiling.rows), 1);
+      visit(1, window_step(stream, first, 1, tiling.rows), 1);
+      visit(2, window_step(first, stream, 1, tiling.rows), 1);
+      continue;
+    }
     if (block.has_shortcut) {
       visit(0, stream_step(block, held_octets(block.inputs), tiling.rows), 1);
-      visit(2, first_step(run, block, tiling.head_fragments),
+      visit(2, first_step(run, block, first, tiling.head_fragments),
             ceil_div(std::int64_t{tiling.rows} * block.stride * block.stride, tiling.head_fragments));
     } else {
-      visit(0, first_step(run, block, tiling.rows), 1);
+      visit(0, first_step(run, block, first, tiling.rows), 1);
     }
-    visit(1, middle_step(block, tiling.rows), 1);
+    visit(1, window_step(first, octets_of(block.middle), block.stride, tiling.rows), 1);
     visit(2, stream_step(block, octets_of(block.middle), tiling.rows), 1);
   }
 }
@@ -67,7 +74,8 @@ void for_each_run_step(const RunShape& run, const RunTiling& tiling, const auto&
 int working_registers(const RunShape& run, int rows) {
   int most = 0;
   for (const BlockShape& block : run.blocks) {
-    const int first = octets_of(block.first), middle = octets_of(block.middle);
+    const int first = octets_of(block.first),
+              middle = block.is_basic ? std::max(first, held_octets(block.outputs)) : octets_of(block.middle);
     most = std::max({most, (4 * rows + 2) * first, (4 * rows + 6) * middle});
     if (block.has_shortcut) most = std::max(most, 2 * rows * held_octets(block.inputs) + 4 * first);
   }
@@ -80,7 +88,7 @@ double unrolled_products(const RunShape& run, int rows) {
     firsts.insert(octets_of(block.first)), middles.insert(octets_of(block.middle));
   const int octets = held_octets(run.front().outputs);
   int products = 0;
-  for (const int first : firsts) products += first * octets / 2;
+  for (const int first : firsts) products += first * (run.front().is_basic ? 3 : octets / 2);
   for (const int middle : middles) products += 3 * middle + (middle + 1) / 2 * octets;
   return rows * products;
 }
@@ -93,7 +101,9 @@ void lay_out_shared_memory(const RunShape& run, RunTiling& tiling) {
   tiling.table = 16 * parts;
   for (const BlockShape& block : run.blocks) {
     const int plane = (tiling.bands * tiling.rows * block.stride + 2) * (tiling.width * block.stride + 1) + 1;
-    tiling.halo = std::max(tiling.halo, 16 * plane * octets_of(block.first));
+    tiling.halo =
+        std::max(tiling.halo,
+                 16 * plane * (octets_of(block.first) + (block.is_basic ? held_octets(block.inputs) : 0)));
   }
   for (const BlockShape& block : run.body()) tiling.planes = std::max(tiling.planes, octets_of(block.first));
 }
