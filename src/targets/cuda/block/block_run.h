@@ -55,7 +55,7 @@ struct RunTiling {
 };
 
 /// The best first. There are none if the run does not fit on chip.
-std::vector<RunTiling> run_tilings(const RunShape& shape, const Storage& storage, const Target& target);
+std::vector<RunTiling> run_tilings(const RunShape& run, const Storage& storage, const Target& target);
 
 KernelCall write_block_run(const std::shared_ptr<const RunProblem>& problem, const RunTiling& tiling,
                            Storage& storage);
