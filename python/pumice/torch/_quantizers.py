@@ -16,7 +16,7 @@ from ._layers import TRANSPOSED_CONVOLUTIONS, Report, evaluating, weight_layers
 INPUT_RANGE, WEIGHT_BITS = "input_amax", "weight_bits"
 # Of a tensor that is all zeros.
 LEAST_RANGE = 1e-12
-Batches = Iterable[Any] | torch.Tensor
+Batches = Iterable[Any]
 Inputs = tuple[Any, ...]
 
 

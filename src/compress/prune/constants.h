@@ -15,7 +15,9 @@ struct InputSite {
   int node = 0;
   std::size_t index = 0;
 
-  auto operator<=>(const InputSite&) const = default;
+  bool operator<(const InputSite& other) const {
+    return std::pair(node, index) < std::pair(other.node, other.index);
+  }
 };
 
 /// The values that a quantized constant can take: (code - zero) * scale.

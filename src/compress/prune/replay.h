@@ -3,6 +3,8 @@
 // as it has layers.
 #pragma once
 
+#include <set>
+
 #include "compress/prune/network.h"
 #include "pumice/calibrate.h"
 
