@@ -6,6 +6,7 @@
 #include "plan/compile.h"
 #include "pumice/build.h"
 #include "runtime/engine_state.h"
+#include "targets/dla/profiles/profile.h"
 
 namespace pumice {
 namespace {
@@ -23,12 +24,14 @@ Engine rebuild_with_notice(const EngineFile& engine, const std::string& cause, c
 
 }  // namespace
 
-Engine build_engine(const onnx::ModelFile& model, const BuildOptions& options, const RunOptions& run) {
+Engine build_engine(const onnx::ModelFile& model, const BuildOptions& asked, const RunOptions& run) {
+  BuildOptions options = asked;
+  dla::settle_options(options);
   EngineFile engine{.plan = compile(onnx::import_model(model, options), options),
                     .model = options.strip ? Record() : to_record(model),
                     .options = stored_options(options)};
   // "auto" is settled now, so that a rebuild never moves the engine to another device unasked.
-  engine.options.device = engine.plan->segments.front().device;
+  if (options.device != Device::Dla) engine.options.device = engine.plan->segments.front().device;
   engine.options.plan_only = options.plan_only;
   return make_engine(std::move(engine), run);
 }
@@ -65,7 +68,7 @@ Engine ready_engine(const EngineFile& engine, const BuildOptions& local, const R
   } catch (const Error& error) {
     if (error.id() != "engine-incompatible") throw;
     BuildOptions options = options_for_rebuild(engine, local);
-    options.target.clear();
+    if (options.device != Device::Dla) options.target.clear();
     loaded = rebuild_with_notice(engine, error.cause(), options, run);
     loaded.state().programs();
   }

@@ -7,7 +7,7 @@
 
 namespace pumice {
 
-Engine build_engine(const onnx::ModelFile& model, const BuildOptions& options, const RunOptions& run);
+Engine build_engine(const onnx::ModelFile& model, const BuildOptions& asked, const RunOptions& run);
 
 /// An error if the engine is stripped.
 onnx::ModelFile model_of(const EngineFile& engine);

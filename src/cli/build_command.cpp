@@ -3,6 +3,7 @@
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/loadable_files.h"
 #include "cli/model.h"
 #include "cli/terminal.h"
 #include "report/summary.h"
@@ -14,14 +15,18 @@ void BuildCommand::run() const {
   Model model(build);
   model.check_output(output);
   // An engine is rebuilt for this machine, unless a target is named again.
-  if (model.is_engine() && build.target.empty()) model.options().target.clear();
+  if (model.is_engine() && build.target.empty() && model.options().device != Device::Dla)
+    model.options().target.clear();
+  if (!loadable_dir.empty()) check_loadable_dir(loadable_dir, model.options());
 
   const Engine engine = model.build();
+  std::string loadables;
   {
     const HeldInterrupts held;
+    if (!loadable_dir.empty()) loadables = write_loadables(engine, loadable_dir);
     engine.save(output);
   }
-  print_result(report::engine_summary(engine) +
+  print_result(report::engine_summary(engine) + loadables +
                fmt::format("built {} in {:.1f} s\n", in_quotes(output), watch.ms() / 1000));
 }
 

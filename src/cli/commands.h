@@ -8,7 +8,7 @@ namespace pumice::cli {
 
 struct BuildCommand {
   BuildFlags build;
-  std::string output;
+  std::string output, loadable_dir;
 
   void run() const;
 };

@@ -10,7 +10,7 @@ namespace {
 
 /// An engine that is for another machine is explained as it is, rather than rebuilt.
 bool can_run_here(const Engine& engine) {
-  if (engine.build_options().plan_only) return false;
+  if (engine.build_options().plan_only || engine.device() == Device::Dla) return false;
   try {
     engine.state().programs();
     return true;
@@ -26,7 +26,8 @@ report::Explanation explain_model(const BuildFlags& flags, const ExplainCommand&
   model.specialise(given);
   BuildOptions& options = model.options();
   const bool is_for_gpu = options.device == Device::Cuda;
-  options.plan_only = is_for_gpu && (command.no_run || !cuda::status().front().available);
+  options.plan_only =
+      options.device == Device::Dla || (is_for_gpu && (command.no_run || !cuda::status().front().available));
 
   const Engine engine = model.current();
   if (command.no_run || !can_run_here(engine)) return report::explain(engine, std::nullopt);

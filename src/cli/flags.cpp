@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "io/input_file.h"
 #include "runtime/inputs.h"
+#include "targets/dla/profiles/profile.h"
 
 namespace pumice::cli {
 namespace {
@@ -85,20 +86,64 @@ Tensor parse_input_value(const io::InputSlot& input, const std::string& text) {
 }
 
 void apply_device_flags(const BuildFlags& flags, BuildOptions& options) {
+  const Device before = options.device;
   const std::string target = lower_case(flags.target);
-  if (lower_case(flags.device) == "dla" || target == "orin" || target == "xavier" ||
-      target.starts_with("nv_")) {
-    unsupported("device-dla", "this version of Pumice does not compile for a DLA",
-                "use --device cuda or --device cpu; Orin's GPU is --target sm_87");
-  }
   if (!flags.device.empty()) {
     options.device = parse_choice<Device>(
-        "--device", flags.device, {{"auto", Device::Auto}, {"cuda", Device::Cuda}, {"cpu", Device::Cpu}});
-    if (options.device == Device::Cpu) options.target.clear();
+        "--device", flags.device,
+        {{"auto", Device::Auto}, {"cuda", Device::Cuda}, {"cpu", Device::Cpu}, {"dla", Device::Dla}});
+    if (options.device == Device::Auto && before == Device::Dla) options.device = before;
+    if (options.device == Device::Cpu || (options.device == Device::Dla) != (before == Device::Dla))
+      options.target.clear();
   }
   if (!target.empty()) {
+    if (target != options.target) options.dla.jetpack.clear();
     options.target = target;
-    if (flags.device.empty()) options.device = target == "cpu" ? Device::Cpu : Device::Cuda;
+    if (dla::is_dla_target(target) && (flags.device.empty() || options.device == Device::Auto)) {
+      options.device = Device::Dla;
+    } else if (flags.device.empty()) {
+      options.device = target == "cpu" ? Device::Cpu : Device::Cuda;
+    }
+  }
+  if (options.device != Device::Dla) options.dla = {};
+}
+
+/// PATTERN=VALUE, where the pattern may hold an "=".
+std::pair<std::string, std::string> parse_layer_rule(std::string_view flag, const std::string& text,
+                                                     std::string_view example) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == std::string::npos)
+    bad_input("usage", fmt::format("{} cannot be {}", flag, in_quotes(text)),
+              fmt::format("write it like {} '/head/*={}'", flag, example));
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+void apply_dla_flags(const BuildFlags& flags, BuildOptions& options) {
+  if (flags.dla_core.empty() && flags.jetpack.empty() && !flags.no_gpu_fallback &&
+      flags.layer_devices.empty())
+    return;
+  if (options.device != Device::Dla)
+    bad_input(
+        "usage",
+        "--dla-core, --jetpack, --no-gpu-fallback and --layer-device are for a DLA, and this build is not",
+        "add --device dla, or a DLA as --target");
+  DlaOptions& dla = options.dla;
+  if (!flags.dla_core.empty()) {
+    const auto core = parse_numbers<int>(flags.dla_core, "");
+    if (!core)
+      bad_input("dla-core", "--dla-core cannot be " + in_quotes(flags.dla_core),
+                "give the id of one core: 0 or 1 on a Jetson, and 0 on an open NVDLA");
+    dla.core = core->front();
+  }
+  if (!flags.jetpack.empty()) dla.jetpack = flags.jetpack;
+  if (flags.no_gpu_fallback) dla.gpu_fallback = false;
+  if (!flags.layer_devices.empty()) dla.layer_devices.clear();
+  for (const std::string& text : flags.layer_devices) {
+    const auto [pattern, device] = parse_layer_rule("--layer-device", text, "gpu");
+    dla.layer_devices.push_back(
+        {pattern,
+         parse_choice<Device>("--layer-device", device,
+                              {{"dla", Device::Dla}, {"gpu", Device::Cuda}, {"cuda", Device::Cuda}})});
   }
 }
 
@@ -114,15 +159,16 @@ void apply_precision_flags(const BuildFlags& flags, BuildOptions& options) {
   if (!flags.precision.empty()) options.precision = parse_precision("--precision", flags.precision);
   if (!flags.layer_precisions.empty()) options.layer_precisions.clear();
   for (const std::string& text : flags.layer_precisions) {
-    const std::size_t equals = text.rfind('=');
-    if (equals == std::string::npos)
-      bad_input("usage", "--layer-precision cannot be " + in_quotes(text),
-                "write it like --layer-precision '/head/*=fp32'");
-    options.layer_precisions.push_back(
-        {text.substr(0, equals), parse_precision("--layer-precision", text.substr(equals + 1))});
+    const auto [pattern, precision] = parse_layer_rule("--layer-precision", text, "fp32");
+    options.layer_precisions.push_back({pattern, parse_precision("--layer-precision", precision)});
   }
+  const bool is_wide = options.precision == Precision::Fp32 || options.precision == Precision::Tf32;
+  const bool dla_chooses = options.device == Device::Dla && is_wide;
+  if (dla_chooses && !flags.precision.empty())
+    bad_input("dla-precision", fmt::format("a DLA has no {}", name_of(options.precision)),
+              "use --precision fp16 or int8; --layer-precision PATTERN=fp32 gives single layers to the GPU");
   if (flags.calib.empty()) return;
-  if (!uses_precision(options, Precision::Int8))
+  if (!uses_precision(options, Precision::Int8) && !dla_chooses)
     bad_input("usage", "--calib is given, but nothing is to run in INT8", "add --precision int8");
   options.calib = read_calibration_cache(flags.calib);
 }
@@ -187,6 +233,7 @@ InputShapes parse_shapes(std::string_view flag, const std::vector<std::string>& 
 void apply_build_flags(const BuildFlags& flags, const std::vector<io::InputSlot>& inputs,
                        BuildOptions& options) {
   apply_device_flags(flags, options);
+  apply_dla_flags(flags, options);
   apply_precision_flags(flags, options);
   if (!flags.sparsity.empty()) {
     options.sparsity = parse_choice<Sparsity>("--sparsity", flags.sparsity,

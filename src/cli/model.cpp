@@ -11,7 +11,9 @@
 #include "cli/samples.h"
 #include "cli/terminal.h"
 #include "compress/calibration.h"
+#include "report/dla.h"
 #include "runtime/inputs.h"
+#include "targets/dla/profiles/profile.h"
 
 namespace pumice::cli {
 namespace {
@@ -65,6 +67,7 @@ Model::Model(const BuildFlags& flags) : flags_(flags), run_{.threads = flags.thr
   apply_build_flags(flags, inputs_, options_);
   options_.progress = show_progress;
   options_.notice = print_notice;
+  dla::settle_options(options_);
 
   const InputShapes shapes = parse_shapes("--shape", flags.shapes, inputs_);
   const bool has_range = !flags.min_shapes.empty() || !flags.max_shapes.empty();
@@ -114,7 +117,8 @@ bool Model::keeps_engine() const {
   wanted.threads = built.threads;
   if (wanted.device == Device::Auto) wanted.device = built.device;
   if (engine_->plan) {
-    if (wanted.target == engine_->plan->segments.front().target) wanted.target = built.target;
+    if (built.device != Device::Dla && wanted.target == engine_->plan->segments.front().target)
+      wanted.target = built.target;
     if (plan_takes_shapes(*engine_->plan, wanted.shapes)) wanted.shapes = built.shapes;
   }
   if (flags_.data.empty() && same_stored_options(wanted, built)) return true;
@@ -152,6 +156,10 @@ Engine Model::build() {
 
 Engine Model::current() { return keeps_engine() ? current_engine(*engine_, options_, run_) : build(); }
 
-Engine Model::ready() { return keeps_engine() ? ready_engine(*engine_, options_, run_) : build(); }
+Engine Model::ready() {
+  Engine engine = keeps_engine() ? ready_engine(*engine_, options_, run_) : build();
+  if (engine.device() == Device::Dla) options_.notice(report::simulation_text(engine));
+  return engine;
+}
 
 }  // namespace pumice::cli

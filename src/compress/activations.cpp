@@ -84,12 +84,13 @@ std::int64_t ActivationRunner::batch_of(const NamedTensors& sample) const {
 
 BuildOptions ActivationRunner::options_for(const NamedTensors& batch) const {
   // A named target may be absent, and is no reason to prefer one device here.
-  BuildOptions options{.device = build_.target.empty() ? build_.device : Device::Auto,
-                       .sparsity = build_.sparsity == Sparsity::Force ? Sparsity::Force : Sparsity::Off,
-                       .values = build_.values,
-                       .threads = build_.threads,
-                       .tune = false,
-                       .cache_dir = build_.cache_dir};
+  BuildOptions options{
+      .device = build_.target.empty() && build_.device != Device::Dla ? build_.device : Device::Auto,
+      .sparsity = build_.sparsity == Sparsity::Force ? Sparsity::Force : Sparsity::Off,
+      .values = build_.values,
+      .threads = build_.threads,
+      .tune = false,
+      .cache_dir = build_.cache_dir};
   if (build_.plan_only) options.device = Device::Auto;
   for (const auto& [name, tensor] : batch)
     if (!options.values.contains(name)) options.shapes[name] = tensor.shape();

@@ -29,7 +29,9 @@ struct EngineRoot {
 void check_stored_plan(const Plan& plan) {
   if (plan.segments.empty()) damaged_record("its plan has no segment");
   for (const Segment& segment : plan.segments) {
-    if (segment.device != Device::Cpu && segment.device != Device::Cuda)
+    const bool is_dla =
+        segment.device == Device::Dla && plan.device == Device::Dla && segment.target == plan.target;
+    if (segment.device != Device::Cpu && segment.device != Device::Cuda && !is_dla)
       damaged_record("a segment is for no known device");
   }
   for (const Symbol& symbol : plan.symbols) {

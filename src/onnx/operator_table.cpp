@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "ir/custom_operators.h"
 #include "onnx/limits.h"
+#include "targets/dla/profiles/operators.h"
 
 namespace pumice::onnx {
 namespace {
@@ -158,10 +159,10 @@ std::string operator_table_text() {
     std::vector<std::string> inputs;
     for (const int index : each.shape_inputs) inputs.push_back(std::to_string(index));
     const bool is_standard = name.find(':') == std::string_view::npos;
-    text +=
-        fmt::format("| {} | {} | {} | no | {} | {} |\n", name,
-                    is_standard ? fmt::format("{}-{}", each.since, kNewestOpset) : std::to_string(each.since),
-                    narrow_type_support(each.kind), join(inputs, ", "), each.limits);
+    text += fmt::format(
+        "| {} | {} | {} | {} | {} | {} |\n", name,
+        is_standard ? fmt::format("{}-{}", each.since, kNewestOpset) : std::to_string(each.since),
+        narrow_type_support(each.kind), dla::operator_support_text(name), join(inputs, ", "), each.limits);
   }
   return text;
 }

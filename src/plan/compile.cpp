@@ -10,6 +10,8 @@
 #include "plan/link_layers.h"
 #include "plan/sparsity.h"
 #include "runtime/program.h"
+#include "targets/dla/compile.h"
+#include "targets/dla/profiles/profile.h"
 
 namespace pumice {
 namespace {
@@ -28,15 +30,19 @@ DeviceStatus first_gpu_status() {
 
 Device device_of_target(const BuildOptions& options) {
   const std::string& target = options.target;
-  if (target != "cpu" && !target.starts_with("sm_"))
+  if (target != "cpu" && !target.starts_with("sm_") && !dla::is_dla_target(target))
     bad_input("unknown-target", fmt::format("there is no target {}", in_quotes(target)),
-              "name a GPU by its compute capability, such as --target sm_87, or use --device cpu");
-  const Device device = target == "cpu" ? Device::Cpu : Device::Cuda;
+              "name a GPU by its compute capability, such as sm_87, or a DLA: orin, xavier, nv_full, "
+              "nv_large or nv_small; or use --device cpu");
+  const Device device = target == "cpu"              ? Device::Cpu
+                        : dla::is_dla_target(target) ? Device::Dla
+                                                     : Device::Cuda;
   if (options.device != Device::Auto && options.device != device)
     bad_input(
         "target-device",
         fmt::format("the target {} is not for the device {}", in_quotes(target), name_of(options.device)),
-        "give only one of --target and --device");
+        target == "orin" ? "give only one of --target and --device; Orin's GPU is --target sm_87"
+                         : "give only one of --target and --device");
   return device;
 }
 
@@ -91,9 +97,10 @@ std::vector<ShapeCondition> shape_conditions(const Graph& graph) {
 Plan compile(Graph graph, const BuildOptions& options) {
   BuildOptions settled = options;
   settled.target = lower_case(options.target);
+  dla::settle_options(settled);
   settled.device = choose_device(settled, graph.decisions);
   check_layer_precisions(graph, options);
-  settled.calib = usable_scales(graph, options);
+  settled.calib = usable_scales(graph, settled);
 
   Plan plan{.symbols = graph.symbols, .conditions = shape_conditions(graph)};
   for (const ValueId input : graph.inputs())
@@ -101,6 +108,12 @@ Plan compile(Graph graph, const BuildOptions& options) {
   for (const Output& output : graph.outputs())
     plan.outputs.push_back({output.name, graph.type(output.value)});
 
+  if (settled.device == Device::Dla) {
+    // What falls back runs where an engine with no device would. The DLA target says which that is.
+    std::vector<Decision> unsaid;
+    dla::compile(std::move(graph), settled, choose_device({.notice = options.notice}, unsaid), plan);
+    return plan;
+  }
   simplify(graph);
   if (options.sparsity == Sparsity::Force) force_two_of_four(graph, options.notice);
   plan.segments.push_back(settled.device == Device::Cuda ? cuda::compile(graph, settled)

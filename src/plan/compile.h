@@ -7,7 +7,7 @@
 
 namespace pumice {
 
-/// Chooses the device, simplifies the graph, and hands it to that device's target.
+/// Chooses the device, and hands the graph to its target. For a DLA see targets/dla/compile.h.
 Plan compile(Graph graph, const BuildOptions& options);
 
 // The targets. Each takes a simplified graph, and fuses it and assigns its precision itself.

@@ -107,6 +107,23 @@ void count_channels(const Graph& graph, const Node& node, Layer& layer) {
   }
 }
 
+std::optional<LayerWindow> layer_window(const Graph& graph, const Node& node) {
+  const auto optimum = [&](std::span<const Dim> sizes) {
+    Ints values;
+    for (const Dim& size : sizes) values.push_back(size.optimum(graph.symbols));
+    return values;
+  };
+  const auto described = [&](Ints size, const Window& window, std::int64_t groups) {
+    return LayerWindow{std::move(size),          window.strides, window.dilations, optimum(window.pads_begin),
+                       optimum(window.pads_end), groups};
+  };
+  const auto filter = [&] { return optimum(std::span(graph.type(node.inputs[1]).shape).subspan(2)); };
+  if (const auto* conv = node.as<Conv>()) return described(filter(), conv->window, conv->groups);
+  if (const auto* op = node.as<ConvTranspose>()) return described(filter(), op->window, op->groups);
+  if (const auto* pool = node.as<Pool>()) return described(pool->filter, pool->window, 1);
+  return std::nullopt;
+}
+
 }  // namespace
 
 Layer describe_layer(const Graph& graph, const Node& node) {
@@ -121,6 +138,7 @@ Layer describe_layer(const Graph& graph, const Node& node) {
   layer.inputs = layer_tensors(graph, node.inputs);
   layer.outputs = layer_tensors(graph, node.outputs);
   count_channels(graph, node, layer);
+  layer.window = layer_window(graph, node);
   if (std::optional<Decision> pattern = find_two_of_four(graph, node)) {
     layer.sparsity = LayerSparsity{.pattern = pattern->applied};
     layer.decisions.push_back(std::move(*pattern));

@@ -8,14 +8,6 @@
 #include "plan/subgraphs.h"
 
 namespace pumice {
-namespace {
-
-bool node_matches(std::string_view pattern, const Node& node) {
-  return std::any_of(node.origin.sources.begin(), node.origin.sources.end(),
-                     [&](const Source& source) { return name_matches(pattern, source.name); });
-}
-
-}  // namespace
 
 bool name_matches(std::string_view pattern, std::string_view name) {
   const std::size_t first_star = pattern.find('*'), last_star = pattern.rfind('*');
@@ -35,6 +27,11 @@ bool name_matches(std::string_view pattern, std::string_view name) {
   return true;
 }
 
+bool node_matches(std::string_view pattern, const Node& node) {
+  return std::any_of(node.origin.sources.begin(), node.origin.sources.end(),
+                     [&](const Source& source) { return name_matches(pattern, source.name); });
+}
+
 const LayerPrecision* pinned_precision(const Node& node, const BuildOptions& options) {
   const LayerPrecision* last = nullptr;
   for (const LayerPrecision& entry : options.layer_precisions)
@@ -47,23 +44,25 @@ Precision precision_of(const Node& node, const BuildOptions& options) {
   return pinned != nullptr ? pinned->precision : options.precision;
 }
 
-void check_layer_precisions(const Graph& graph, const BuildOptions& options) {
-  for (const LayerPrecision& entry : options.layer_precisions) {
-    bool matched = false;
-    std::string example;
-    for_each_graph(graph, [&](const Graph& inner) {
-      for (const NodeId id : inner.order()) {
-        matched = matched || node_matches(entry.pattern, inner.node(id));
-        if (example.empty()) example = inner.node(id).origin.name();
-      }
-    });
-    if (!matched)
-      bad_input("layer-precision",
-                fmt::format("--layer-precision {} matches no node of the model", in_quotes(entry.pattern)),
-                fmt::format(
-                    "give a node's whole name, such as {}, with * for any text; `pumice explain` lists them",
+void check_node_pattern(const Graph& graph, const std::string& flag, const std::string& pattern) {
+  bool matched = false;
+  std::string example;
+  for_each_graph(graph, [&](const Graph& inner) {
+    for (const NodeId id : inner.order()) {
+      matched = matched || node_matches(pattern, inner.node(id));
+      if (example.empty()) example = inner.node(id).origin.name();
+    }
+  });
+  if (!matched)
+    bad_input(
+        flag, fmt::format("--{} {} matches no node of the model", flag, in_quotes(pattern)),
+        fmt::format("give a node's whole name, such as {}, with * for any text; `pumice explain` lists them",
                     in_quotes(example)));
-  }
+}
+
+void check_layer_precisions(const Graph& graph, const BuildOptions& options) {
+  for (const LayerPrecision& entry : options.layer_precisions)
+    check_node_pattern(graph, "layer-precision", entry.pattern);
 }
 
 }  // namespace pumice

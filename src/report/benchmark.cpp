@@ -41,6 +41,17 @@ std::vector<double> time_whole_runs(Context& context, const std::vector<Tensor>&
   return times;
 }
 
+Benchmark estimated_benchmark(const Engine& engine, const std::vector<Tensor>& inputs, bool with_layers) {
+  Context context = engine.create_context();
+  const Stopwatch watch;
+  context.run(inputs);
+  const double ms = total_ms(engine.layers());
+  Benchmark benchmark{.compute_ms = {ms}, .latency_ms = {ms}, .simulation_ms = watch.ms()};
+  for (const Tensor& input : inputs) benchmark.input_shapes.push_back(input.shape());
+  if (with_layers) benchmark.layers = engine.layers();
+  return benchmark;
+}
+
 std::vector<std::string> statistics_row(std::string name, const std::vector<double>& samples) {
   const Statistics times = statistics_of(samples);
   std::vector<std::string> row{std::move(name)};
@@ -60,7 +71,8 @@ std::string layer_times_text(const std::vector<Layer>& layers) {
                     fmt::format("{:.2f}", layer.operations / ms / 1e9),
                     fmt::format("{:.0f}", layer.bytes / ms / 1e6), layer_label(layer), layer.kernel});
   }
-  rows.push_back({"", fmt::format("{:.1f}", total * 1000), "", "", "", "in all, timed one by one"});
+  rows.push_back({"", fmt::format("{:.1f}", total * 1000), "", "", "",
+                  time_source(layers) == "measured" ? "in all, timed one by one" : "in all, estimated"});
   return table_text({{"#", Align::Right},
                      {"us", Align::Right},
                      {"share", Align::Right},
@@ -101,6 +113,7 @@ std::vector<Tensor> seeded_inputs(const Engine& engine) {
 
 Benchmark run_benchmark(const Engine& engine, const std::vector<Tensor>& inputs,
                         const BenchmarkOptions& options) {
+  if (engine.device() == Device::Dla) return estimated_benchmark(engine, inputs, options.layers);
   Context context = engine.create_context();
   context.run(inputs);
   const double ms_each = warm_up(context, options.warmup_ms), duration_ms = 1000 * options.duration_s;
@@ -132,6 +145,13 @@ std::string benchmark_text(const Engine& engine, const Benchmark& benchmark) {
   text += engine_headline(engine);
   for (std::size_t i = 0; i < engine.inputs().size(); ++i)
     text += fmt::format(", {} {}", printable(engine.inputs()[i].name), shape_text(benchmark.input_shapes[i]));
+  if (benchmark.simulation_ms) {
+    return text + fmt::format(
+                      "\nestimated, not measured: {} a run at the optimum shapes, or {:.1f} runs/s\n"
+                      "simulating one run took {} here, which says nothing of the target\n",
+                      time_text(benchmark.compute_ms.front()), benchmark.throughput_qps(),
+                      time_text(*benchmark.simulation_ms));
+  }
   std::vector<Column> columns{{"ms"}};
   for (const char* heading : {"min", "median", "mean", "p99", "max", "runs"})
     columns.push_back({heading, Align::Right});

@@ -1,6 +1,7 @@
 // Timing an engine.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,8 @@ struct Benchmark {
   std::vector<double> latency_ms;
   /// With their measured times, if BenchmarkOptions::layers.
   std::vector<Layer> layers;
+  /// For a DLA: how long this machine took over one run. The other times are then estimates for the target.
+  std::optional<double> simulation_ms;
 
   double throughput_qps() const { return 1000 / statistics_of(compute_ms).mean; }
 };

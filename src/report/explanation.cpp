@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "ir/decisions.h"
 #include "report/benchmark.h"
+#include "report/dla.h"
 #include "report/summary.h"
-#include "runtime/engine_state.h"
 
 namespace pumice::report {
 namespace {
@@ -80,13 +80,15 @@ std::optional<Decision> fp32_product_decision(const Layer& layer, const Roofline
 
 /// Adds the decisions that follow from the layer's time, and turns costs in bytes into time.
 void review_layer(Layer& layer, const Explanation& explanation) {
-  const Roofline& roofline = explanation.roofline;
+  const Roofline& roofline = roofline_of(explanation.engine, layer.device);
   for (Decision& decision : layer.decisions) {
     if (decision.applied || decision.cost_ms > 0 || decision.extra_bytes == 0) continue;
     decision.cost_ms = roofline.memory_gb_per_s > 0 ? decision.extra_bytes / roofline.memory_gb_per_s / 1e6
                                                     : layer.time_ms * decision.extra_bytes /
                                                           std::max(layer.bytes, decision.extra_bytes);
   }
+  // The rest is about Pumice's own kernels.
+  if (explanation.engine.device() == Device::Dla) return;
   const auto add = [&](const std::optional<Decision>& decision) {
     if (decision) layer.decisions.push_back(*decision);
   };
@@ -193,8 +195,8 @@ std::string odd_widths_text(const Layer& layer) {
 }
 
 Explanation explain(const Engine& engine, const std::optional<std::vector<Tensor>>& inputs) {
-  Explanation explanation{engine, engine.layers(), engine.state().plan().segments.front().roofline};
-  if (inputs) {
+  Explanation explanation{engine, engine.layers(), roofline_of(engine, engine.device())};
+  if (inputs && engine.device() != Device::Dla) {
     const Benchmark timed =
         run_benchmark(engine, *inputs, {.duration_s = 0.2, .warmup_ms = 100, .layers = true});
     explanation.layers = timed.layers;

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "ir/decisions.h"
+#include "report/dla.h"
 #include "report/explanation.h"
 #include "report/summary.h"
 #include "report/table.h"
@@ -22,11 +23,11 @@ std::string explanation_headline(const Explanation& explanation) {
   if (const double total = total_ms(explanation.layers); total > 0) {
     const std::string_view source = time_source(explanation.layers);
     text += fmt::format(", {} in all, {}", time_text(total), source);
-    if (!explanation.roofline.device.empty())
+    if (!explanation.roofline.device.empty() && explanation.engine.device() != Device::Dla)
       text += fmt::format(" {} {}", source == "estimated" ? "for" : "on", explanation.roofline.device);
   }
   if (explanation.run_ms) text += fmt::format("; a whole run takes {}", time_text(*explanation.run_ms));
-  return paragraph("", text);
+  return paragraph("", text) + dla_section_text(explanation.engine);
 }
 
 std::string finding_text(const Finding& finding, std::size_t number, const std::vector<Layer>& layers) {
@@ -52,7 +53,12 @@ std::string finding_text(const Finding& finding, std::size_t number, const std::
 }
 
 std::string findings_text(const Explanation& explanation) {
-  const std::vector<Finding>& findings = explanation.findings;
+  std::vector<Finding> findings = explanation.findings;
+  std::erase_if(findings, [&](const Finding& finding) {
+    return !finding.layers.empty() &&
+           is_in_dla_section(finding.decision, explanation.layers[finding.layers.front()]);
+  });
+  if (findings.empty() && !explanation.findings.empty()) return "No other finding.\n";
   if (findings.empty()) return "No finding: nothing that Pumice declined to do has a notable cost.\n";
   std::string text;
   for (std::size_t i = 0; i < std::min(findings.size(), kFindingsShown); ++i)
@@ -74,11 +80,12 @@ std::string layer_rows_text(const Explanation& explanation) {
   const double total = total_ms(explanation.layers);
   std::vector<std::vector<std::string>> rows;
   for (const Layer& layer : explanation.layers) {
-    rows.push_back(
-        {layer_label(layer), std::string(name_of(layer.device)), layer.precision, sparsity_cell(layer),
-         fmt::format("{}{:.1f}", layer.time_measured ? "" : "~", 1000 * layer.time_ms),
-         share_text(layer.time_ms, total), std::string(name_of(bound_of(layer, explanation.roofline))),
-         layer.padded_operations > 0 ? share_text(padding_share(layer), 1) : "", layer.kernel});
+    rows.push_back({layer_label(layer), std::string(name_of(layer.device)), layer.precision,
+                    sparsity_cell(layer),
+                    fmt::format("{}{:.1f}", layer.time_measured ? "" : "~", 1000 * layer.time_ms),
+                    share_text(layer.time_ms, total),
+                    std::string(name_of(bound_of(layer, roofline_of(explanation.engine, layer.device)))),
+                    layer.padded_operations > 0 ? share_text(padding_share(layer), 1) : "", layer.kernel});
   }
   return table_text({{"ONNX nodes"},
                      {"device"},
@@ -120,12 +127,13 @@ std::string one_layer_story(const Layer& layer, const Explanation& explanation) 
   line("kernel", fmt::format("{}, in {} on {}", layer.kernel, layer.precision, name_of(layer.device)));
   line("time", fmt::format("{} ({}), {} of the engine's; {}-bound", time_text(layer.time_ms),
                            time_source({&layer, 1}), share_text(layer.time_ms, total_ms(explanation.layers)),
-                           name_of(bound_of(layer, explanation.roofline))));
+                           name_of(bound_of(layer, roofline_of(explanation.engine, layer.device)))));
   line("work", fmt::format("{:.3g} million operations and {} of traffic", layer.operations / 1e6,
                            bytes_text(layer.bytes)));
   if (padding_share(layer) > 0)
     line("padding", share_text(padding_share(layer), 1) + " of the kernel's arithmetic");
-  if (const LayerLimits limits = limits_of(layer, explanation.roofline); limits.memory_ms > 0) {
+  if (const LayerLimits limits = limits_of(layer, roofline_of(explanation.engine, layer.device));
+      limits.memory_ms > 0) {
     line("limits",
          fmt::format("at the device's peak: arithmetic {}, memory {}, launch {}",
                      time_text(limits.compute_ms), time_text(limits.memory_ms), time_text(limits.launch_ms)));

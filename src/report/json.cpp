@@ -6,6 +6,7 @@
 #include "page.h"
 #include "report/benchmark.h"
 #include "report/comparison.h"
+#include "report/dla.h"
 #include "report/rewrite_report.h"
 #include "report/summary.h"
 #include "report/verification.h"
@@ -30,6 +31,8 @@ Json engine_json(const Engine& engine) {
   return {{"device", name_of(engine.device())},
           {"target", engine.target()},
           {"precision", name_of(engine.build_options().precision)},
+          {"dla_subgraphs", dla_subgraph_count(engine)},
+          {"simulated", engine.device() == Device::Dla},
           {"arena_bytes", engine.arena_bytes()},
           {"live_bytes", engine.live_bytes()}};
 }
@@ -40,6 +43,7 @@ Json layer_json(const Layer& layer) {
           {"nodes", layer.nodes},
           {"operation", layer.operation},
           {"device", name_of(layer.device)},
+          {"dla_subgraph", layer.dla_subgraph < 0 ? Json() : Json(layer.dla_subgraph)},
           {"precision", layer.precision},
           {"kernel", layer.kernel},
           {"time_ms", layer.time_ms},
@@ -112,7 +116,6 @@ Json json_list(const std::vector<Item>& items, Convert convert) {
 Json explanation_tree(const Explanation& explanation) {
   const Roofline& roofline = explanation.roofline;
   Json json = engine_json(explanation.engine);
-  json["dla_subgraphs"] = 0;
   json["time_ms"] = total_ms(explanation.layers);
   json["time_source"] = time_source(explanation.layers);
   if (explanation.run_ms) json["run_ms"] = *explanation.run_ms;
@@ -125,7 +128,7 @@ Json explanation_tree(const Explanation& explanation) {
   json["layers"] = json_list(explanation.layers, [&](const Layer& layer) {
     Json entry = layer_json(layer);
     entry["label"] = layer_label(layer);
-    entry["bound"] = name_of(bound_of(layer, roofline));
+    entry["bound"] = name_of(bound_of(layer, roofline_of(explanation.engine, layer.device)));
     entry["padding"] = padding_share(layer);
     entry["inputs"] = json_list(layer.inputs, tensor_json);
     entry["outputs"] = json_list(layer.outputs, tensor_json);
@@ -217,6 +220,8 @@ std::string benchmark_json(const Engine& engine, const Benchmark& benchmark) {
   json["inputs"] = Json::object();
   for (std::size_t i = 0; i < engine.inputs().size(); ++i)
     json["inputs"][engine.inputs()[i].name] = benchmark.input_shapes[i];
+  json["time_source"] = benchmark.simulation_ms ? "estimated" : "measured";
+  if (benchmark.simulation_ms) json["simulation_ms"] = *benchmark.simulation_ms;
   json["throughput_qps"] = benchmark.throughput_qps();
   json["compute_ms"] = statistics_json(benchmark.compute_ms);
   json["latency_ms"] = statistics_json(benchmark.latency_ms);

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "report/dla.h"
 #include "report/table.h"
 
 namespace pumice::report {
@@ -53,6 +54,7 @@ std::string engine_summary(const Engine& engine) {
   for (const TensorInfo& input : engine.inputs()) rows.push_back({"input", port_text(input)});
   for (const TensorInfo& output : engine.outputs()) rows.push_back({"output", port_text(output)});
   rows.push_back({"layers", layer_counts_text(engine.layers())});
+  if (engine.device() == Device::Dla) rows.push_back({"placed", placement_text(engine)});
   rows.push_back({"arena", arena_text(engine)});
   if (const double ms = total_ms(engine.layers()); ms > 0)
     rows.push_back(

@@ -14,6 +14,9 @@ std::vector<DeviceInfo> list_devices() {
     const std::string name = gpu.available || gpus.size() > 1 ? "cuda:" + std::to_string(i) : "cuda";
     devices.push_back({name, Device::Cuda, gpu.available, gpu.description, gpu.fix});
   }
+  devices.push_back(
+      {"dla", Device::Dla, true,
+       "simulated: nv_full, nv_large and nv_small bit for bit, and xavier and orin approximately"});
   return devices;
 }
 

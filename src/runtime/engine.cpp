@@ -48,10 +48,16 @@ EngineState::EngineState(EngineFile contents, const RunOptions& options)
 std::unique_ptr<Program> EngineState::load_segment(const Segment& segment) const {
   const ProgramOptions options{
       .threads = options_.threads, .gpu = options_.gpu, .keep_activations = file.options.keep_activations};
+  const bool is_for_dla = plan().device == Device::Dla;
   try {
+    // That includes a segment for a Jetson's GPU.
+    if (is_for_dla && segment.target == plan().target) return dla::load(segment, options);
     return segment.device == Device::Cuda ? cuda::load(segment, options) : cpu::load(segment, options);
   } catch (const Error& error) {
-    if (error.id() != "engine-incompatible" || file.path.empty()) throw;
+    // What falls back from a DLA can be built again for the CPU.
+    const bool can_rebuild =
+        error.id() == "engine-incompatible" || (is_for_dla && error.id() == "no-gpu" && options.gpu == 0);
+    if (!can_rebuild || file.path.empty()) throw;
     throw incompatible_engine(file, error.cause());
   }
 }
@@ -85,8 +91,17 @@ void Engine::save(const std::string& path) const {
 
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }
-Device Engine::device() const { return state_->plan().segments.front().device; }
-const std::string& Engine::target() const { return state_->plan().segments.front().target; }
+
+Device Engine::device() const {
+  const Plan& plan = state_->plan();
+  return plan.device != Device::Auto ? plan.device : plan.segments.front().device;
+}
+
+const std::string& Engine::target() const {
+  const Plan& plan = state_->plan();
+  return plan.device != Device::Auto ? plan.target : plan.segments.front().target;
+}
+
 const BuildOptions& Engine::build_options() const { return state_->file.options; }
 const std::vector<Layer>& Engine::layers() const { return state_->layers; }
 const std::vector<Decision>& Engine::decisions() const { return state_->decisions; }

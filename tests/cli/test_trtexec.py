@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -81,7 +82,8 @@ def test_int8_without_scales_is_for_timing_only(cli):
         ("--iterations 3", "Unknown option: 3"),
         ("--minShapes=x:2", "--optShapes"),
         ("--shapes=z:2", '"z"'),
-        ("--useDLACore=0", "--allowGPUFallback"),
+        ("--useDLACore=2", "0 and 1"),
+        ("--plugins=gone.so", "gone.so"),
         ("--int8 --calib=gone", "does not exist"),
     ],
 )
@@ -104,6 +106,39 @@ def test_exports_have_the_keys_of_real_ones(cli):
     assert ours.keys() == theirs.keys()
     assert set.intersection(*map(set, theirs["Layers"])) <= ours["Layers"][0].keys()
     assert ours["Layers"][0]["Inputs"][0].keys() == theirs["Layers"][0]["Inputs"][0].keys()
+
+
+def test_layer_information_has_the_attributes_of_a_convolution(cli):
+    conv = helper.make_node("Conv", ["x", "w"], ["y"], group=2, strides=[2, 1], pads=[1, 0, 2, 0])
+    cli.model([conv], {"x": ("f", [1, 8, 9, 9])}, constants={"w": np.ones((6, 4, 3, 1), "f")})
+    trtexec(
+        cli, "--onnx=model.onnx --fp16 --skipInference --profilingVerbosity=detailed --exportLayerInfo=l.json"
+    )
+    [layer] = [layer for layer in exported("l.json")["Layers"] if layer.get("ParameterType") == "Convolution"]
+    keys = ["Kernel", "PrePadding", "PostPadding", "Stride", "Dilation", "OutMaps", "Groups", "Weights"]
+    assert [layer[key] for key in keys] == [
+        [3, 1],
+        [1, 0],
+        [2, 0],
+        [2, 1],
+        [1, 1],
+        6,
+        2,
+        {"Type": "Half", "Count": 72},
+    ]
+
+
+@pytest.mark.parametrize("flag", ["plugins", "staticPlugins", "dynamicPlugins"])
+def test_plugins_are_loaded(cli, flag):
+    model = onnx.load(
+        cli.model([helper.make_node("Roll", ["x"], ["y"], domain="example")], {"x": ("f", [3])})
+    )
+    model.opset_import.append(helper.make_opsetid("example", 1))
+    onnx.save(model, "model.onnx")
+    np.arange(3, dtype="f").tofile("x.raw")
+    line = f"--onnx=model.onnx {ONE_PASS} --loadInputs=x:x.raw --exportOutput=o.json"
+    trtexec(cli, f"{line} --{flag}={cli.program.with_name('libexample-plugin.so')}")
+    assert exported("o.json")[0]["values"] == [2, 0, 1]
 
 
 @pytest.mark.parametrize("mode", ["enable", "force"])

@@ -22,6 +22,8 @@ void add_build(CLI::App& app) {
   FlagGroup own(command, "Options");
   own.value("-o,--output", "ENGINE", build->output, "Where to write the engine").required();
   own.flag("--strip", build->build.strip, "Leave the model out; the engine then cannot be rebuilt elsewhere");
+  own.value("--loadable-dir", "DIR", build->loadable_dir,
+            "For an open NVDLA, also write subgraph_0.nvdla, ... there");
   add_build_flags(command, build->build);
   add_image_flags(command, build->build.image);
 }

@@ -6,10 +6,11 @@ namespace pumice::cli {
 void add_build_flags(CLI::App& command, BuildFlags& flags) {
   FlagGroup build(command, "Building");
   build.value("--device", "DEVICE", flags.device,
-              "auto (default: cuda if there is one, else cpu), cuda or cpu");
-  build.value("--target", "sm_NN", flags.target,
-              "The GPU to build for, sm_75 or later (default: this machine's)");
-  build.value("--precision", "TYPE", flags.precision, "fp32 (default), tf32, fp16 or int8");
+              "auto (default: cuda if there is one, else cpu), cuda, cpu or dla");
+  build.value("--target", "TARGET", flags.target,
+              "sm_75 or later (default: this machine's GPU); orin (default for dla), xavier, nv_full, "
+              "nv_large or nv_small");
+  build.value("--precision", "TYPE", flags.precision, "fp32 (default; a DLA has none), tf32, fp16 or int8");
   build.repeated("--layer-precision", "PATTERN=TYPE", flags.layer_precisions,
                  "Another precision for the nodes that match; * is any text");
   build.value("--calib", "FILE", flags.calib, "A calibration cache, for int8");
@@ -30,6 +31,15 @@ void add_build_flags(CLI::App& command, BuildFlags& flags) {
   build.plugins();
   build.flag("--check-bounds", flags.check_bounds,
              "Put guard bytes around every buffer, and fail if one is written");
+
+  FlagGroup dla(command, "On a DLA");
+  dla.value("--jetpack", "VERSION", flags.jetpack,
+            "Whose rules place the layers (default: 4.4.1 for xavier, 6 for orin)");
+  dla.value("--dla-core", "N", flags.dla_core, "Which core (default: 0)");
+  dla.flag("--no-gpu-fallback", flags.no_gpu_fallback,
+           "Fail, with every cause, if a layer cannot run on the DLA");
+  dla.repeated("--layer-device", "PATTERN=DEVICE", flags.layer_devices,
+               "gpu or dla, for the nodes that match; * is any text");
 }
 
 void add_image_flags(CLI::App& command, ImageFlags& flags) {

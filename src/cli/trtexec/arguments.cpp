@@ -18,11 +18,12 @@ struct FlagFamily {
   std::string_view flags, meaning;
 };
 
-constexpr std::array<FlagFamily, 7> kHonouredFlags{{
-    {"onnx loadEngine saveEngine buildOnly skipInference", "Model"},
+constexpr std::array<FlagFamily, 8> kHonouredFlags{{
+    {"onnx loadEngine saveEngine buildOnly skipInference plugins staticPlugins dynamicPlugins", "Model"},
     {"shapes minShapes optShapes maxShapes", "Shapes"},
     {"fp16 int8 best noTF32 calib sparsity layerPrecisions precisionConstraints", "Precision"},
-    {"device builderOptimizationLevel useDLACore allowGPUFallback", "Device"},
+    {"device builderOptimizationLevel", "Device"},
+    {"useDLACore allowGPUFallback layerDeviceTypes memPoolSize dlaTarget jetpack", "DLA"},
     {"loadInputs warmUp duration iterations streams infStreams sleepTime idleTime noDataTransfers",
      "Running"},
     {"verbose avgRuns percentile dumpOutput dumpProfile dumpLayerInfo dumpRawBindingsToFile "
@@ -31,8 +32,8 @@ constexpr std::array<FlagFamily, 7> kHonouredFlags{{
     {"exportOutput exportTimes exportProfile exportLayerInfo", "Files"},
 }};
 
-constexpr std::array<FlagFamily, 13> kIdleFlags{{
-    {"workspace memPoolSize", "Pumice plans exactly the memory that it needs"},
+constexpr std::array<FlagFamily, 12> kIdleFlags{{
+    {"workspace", "Pumice plans exactly the memory that it needs"},
     {"useCudaGraph noCudaGraph", "an engine on a GPU is always replayed as a CUDA graph"},
     {"separateProfileRun", "layers are always profiled in a separate run"},
     {"includeDataTransfers exposeDMA",
@@ -51,8 +52,6 @@ constexpr std::array<FlagFamily, 13> kIdleFlags{{
      "scales come from --calib or from the model"},
     {"versionCompatible hardwareCompatibilityLevel refit excludeLeanRuntime",
      "an engine holds its model, and is rebuilt where it cannot run"},
-    {"plugins staticPlugins dynamicPlugins layerDeviceTypes",
-     "Pumice loads no TensorRT plugin, and runs every layer on one device"},
 }};
 
 std::vector<std::string> split_list(std::string_view text, char separator) {
@@ -95,6 +94,11 @@ Arguments::Arguments(std::span<const std::string> words) {
     const std::string flag = word.starts_with("--") ? word.substr(2, equals - 2) : "";
     if (word == "-h") {
       values_["help"] = "";
+    } else if (flag == "plugins" || flag == "staticPlugins" || flag == "dynamicPlugins") {
+      plugins_.push_back(word.substr(std::min(equals + 1, word.size())));
+    } else if (flag == "buildDLAStandalone") {
+      unsupported("loadable-target", "only TensorRT can make a standalone loadable for a Jetson",
+                  "for an open NVDLA use `pumice build --target nv_full --loadable-dir DIR`");
     } else if (family_of(flag, kHonouredFlags) != nullptr) {
       values_[flag] = word.substr(std::min(equals + 1, word.size()));
     } else if (const FlagFamily* idle = family_of(flag, kIdleFlags)) {
@@ -150,6 +154,16 @@ std::map<std::string, std::string> Arguments::for_names(const std::string& flag,
     if (!is_used) unknown_input(pattern, names);
   }
   return values;
+}
+
+std::vector<std::string> layer_rules(const std::vector<std::pair<std::string, std::string>>& pairs) {
+  std::vector<std::string> rules;
+  for (const auto& [pattern, value] : pairs) {
+    // Where several match, Pumice takes the last, and trtexec the exact name.
+    const bool is_wildcard = pattern.find('*') != std::string::npos;
+    rules.insert(is_wildcard ? rules.begin() : rules.end(), pattern + '=' + value);
+  }
+  return rules;
 }
 
 std::string usage_text() {

@@ -24,10 +24,16 @@ class Arguments {
   /// The value that pairs() give to each of `names`. A name may hold one "*", and an exact one comes first.
   std::map<std::string, std::string> for_names(const std::string& flag,
                                                const std::vector<std::string>& names) const;
+  /// The libraries of every --plugins, --staticPlugins and --dynamicPlugins.
+  const std::vector<std::string>& plugins() const { return plugins_; }
 
  private:
   std::map<std::string, std::string> values_;
+  std::vector<std::string> plugins_;
 };
+
+/// Pairs of a layer's name and a value, as Pumice's PATTERN=VALUE.
+std::vector<std::string> layer_rules(const std::vector<std::pair<std::string, std::string>>& pairs);
 
 std::string usage_text();
 

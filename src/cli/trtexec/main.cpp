@@ -9,11 +9,13 @@
 #include "base/text.h"
 #include "cli/input_tensors.h"
 #include "cli/terminal.h"
+#include "cli/trtexec/dla.h"
 #include "cli/trtexec/log.h"
 #include "cli/trtexec/reports.h"
 #include "compress/calibration.h"
 #include "io/input_file.h"
 #include "pumice/devices.h"
+#include "pumice/plugin.h"
 #include "pumice/version.h"
 #include "runtime/engine_state.h"
 
@@ -27,12 +29,6 @@ void check_arguments(const Arguments& arguments) {
       (arguments.has("minShapes") && !arguments.has("optShapes")))
     bad_input("usage", "a range of shapes is given only in part",
               "give all of --minShapes, --optShapes and --maxShapes");
-  if (arguments.has("useDLACore")) {
-    if (!arguments.has("allowGPUFallback"))
-      unsupported("device-dla", "this version of Pumice does not compile for a DLA",
-                  "add --allowGPUFallback, or leave --useDLACore out");
-    warn("This version of Pumice does not compile for a DLA, so every layer falls back.");
-  }
   for (const char* flag : {"saveEngine", "exportOutput", "exportTimes", "exportProfile", "exportLayerInfo"}) {
     if (arguments.has(flag)) check_writable(arguments.text(flag));
   }
@@ -46,7 +42,8 @@ DeviceInfo choose_device(const Arguments& arguments) {
     if (device.name == wanted && device.available) return device;
   }
   if (wanted != "cuda:0") bad_input("no-gpu", "there is no GPU " + wanted, "`pumice devices` lists them");
-  warn(fmt::format("There is no GPU ({}), so this runs on the CPU.", devices.at(1).description));
+  warn(fmt::format("There is no GPU ({}), so {} runs on the CPU.", devices.at(1).description,
+                   arguments.has("useDLACore") ? "what falls back" : "this"));
   return devices.front();
 }
 
@@ -65,27 +62,35 @@ std::string sparsity_flag(const Arguments& arguments) {
 }
 
 std::vector<std::string> layer_precision_flags(const Arguments& arguments) {
-  std::vector<std::string> flags;
   const std::string constraints = arguments.text("precisionConstraints");
-  if (constraints != "prefer" && constraints != "obey") {
+  // A DLA implies "prefer".
+  if (constraints != "prefer" && constraints != "obey" && !arguments.has("useDLACore")) {
     if (arguments.has("layerPrecisions"))
       warn("--layerPrecisions has no effect without --precisionConstraints=prefer or obey.");
-    return flags;
+    return {};
   }
-  for (const auto& [pattern, type] : arguments.pairs("layerPrecisions")) {
-    if (type == "int32") continue;  // Integer layers keep their types anyway.
-    // Where several match, Pumice takes the last, and trtexec the exact name.
-    const bool is_wildcard = pattern.find('*') != std::string::npos;
-    flags.insert(is_wildcard ? flags.begin() : flags.end(), pattern + '=' + (type == "bf16" ? "fp32" : type));
-  }
-  return flags;
+  auto pairs = arguments.pairs("layerPrecisions");
+  // Integer layers keep their types anyway.
+  std::erase_if(pairs, [](const auto& pair) { return pair.second == "int32"; });
+  for (auto& [pattern, type] : pairs)
+    if (type == "bf16") type = "fp32";
+  return layer_rules(pairs);
+}
+
+bool is_dla_engine(const std::string& path) {
+  return is_engine_file(path) && read_engine_file(path).options.device == Device::Dla;
 }
 
 cli::BuildFlags build_flags(const Arguments& arguments, Device device) {
   cli::BuildFlags flags{.model = arguments.text(arguments.has("onnx") ? "onnx" : "loadEngine")};
   flags.gpu = static_cast<int>(arguments.number("device", 0));
-  if (device == Device::Cpu || arguments.has("onnx")) flags.device = name_of(device);
-  if (!arguments.has("onnx")) return flags;
+  if (!arguments.has("onnx")) {
+    // An engine for a DLA finds its own stand-in for the GPU.
+    if (device == Device::Cpu && !is_dla_engine(flags.model)) flags.device = name_of(device);
+    return flags;
+  }
+  flags.device = name_of(device);
+  add_dla_flags(arguments, flags);
   flags.precision = precision_flag(arguments, device);
   flags.sparsity = sparsity_flag(arguments);
   flags.layer_precisions = layer_precision_flags(arguments);
@@ -159,7 +164,8 @@ void log_options(const cli::BuildFlags& flags, const Arguments& arguments, const
       "=== Build Options ===\nPrecision: {}\nCalibration: {}\nSparsity: {}\nSave engine: {}\nLoad engine: {}",
       flags.precision, flags.calib, flags.sparsity, arguments.text("saveEngine"),
       arguments.text("loadEngine")));
-  info(fmt::format("=== System Options ===\nDevice: {}", flags.gpu));
+  info(fmt::format("=== System Options ===\nDevice: {}\nDLACore: {}", flags.gpu,
+                   arguments.text("useDLACore")));
   info(fmt::format(
       "=== Inference Options ===\nIterations: {:g}\nDuration: {:g}s (+ {:g}ms warm up)\nData transfers: {}",
       arguments.number("iterations", 10), arguments.number("duration", 3, -1),
@@ -174,10 +180,12 @@ Engine obtain_engine(cli::Model& model, const Arguments& arguments) {
   const Stopwatch watch;
   model.options().notice = warn;
   if (!model.is_engine()) {
+    set_memory_pools(arguments, model.options());
     set_build_shapes(model, arguments);
     invent_scales_for_timing(model);
   }
   Engine engine = model.ready();
+  if (model.is_engine()) check_dla_core(arguments, engine);
   info(
       fmt::format("Engine {} in {:g} sec.", model.is_engine() ? "deserialized" : "built", watch.ms() / 1000));
   if (arguments.has("saveEngine")) {
@@ -214,7 +222,8 @@ void run_inference(const Engine& engine, const std::vector<Tensor>& inputs, cons
   for (std::size_t i = 0; i < outputs.size(); ++i)
     info("Output binding for " + binding_text(engine.outputs()[i].name, outputs[i]) + " is created.");
   info("Starting inference");
-  const Trace trace = time_queries(engine, inputs, arguments);
+  const Trace trace = engine.device() == Device::Dla ? estimate_queries(engine, arguments)
+                                                     : time_queries(engine, inputs, arguments);
   log_performance(trace, arguments);
   report_times(trace, arguments);
   report_outputs(engine, inputs, outputs, arguments);
@@ -224,6 +233,10 @@ void run_inference(const Engine& engine, const std::vector<Tensor>& inputs, cons
 void run_arguments(const Arguments& arguments) {
   if (arguments.has("help")) return cli::print_result(usage_text());
   check_arguments(arguments);
+  for (const std::string& library : arguments.plugins()) {
+    info("Loading supplied plugin library: " + printable(library));
+    load_plugin(library);
+  }
   const DeviceInfo device = choose_device(arguments);
   const cli::BuildFlags flags = build_flags(arguments, device.device);
   log_options(flags, arguments, device);

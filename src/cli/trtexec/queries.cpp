@@ -10,6 +10,7 @@
 #include "base/stopwatch.h"
 #include "cli/trtexec/log.h"
 #include "report/benchmark.h"
+#include "report/summary.h"
 #include "runtime/engine_state.h"
 #include "runtime/inputs.h"
 
@@ -86,13 +87,13 @@ std::vector<double> figures_of(std::span<const Query> queries, Figure figure) {
 }
 
 void log_distribution(std::string_view name, const std::vector<double>& values,
-                      const std::vector<double>& percentiles) {
+                      const std::vector<double>& percentiles, std::string_view label) {
   const report::Statistics times = report::statistics_of(values);
   std::string line = fmt::format("{}: min = {:g} ms, max = {:g} ms, mean = {:g} ms, median = {:g} ms", name,
                                  times.min, times.max, times.mean, times.median);
   for (const double percent : percentiles)
     line += fmt::format(", percentile({:g}%) = {:g} ms", percent, report::percentile_of(values, percent));
-  info(line);
+  info(line.append(label));
 }
 
 }  // namespace
@@ -118,7 +119,23 @@ Trace time_queries(const Engine& engine, const std::vector<Tensor>& inputs, cons
   return all;
 }
 
+Trace estimate_queries(const Engine& engine, const Arguments& arguments) {
+  constexpr double kMostQueries = 10'000;
+  warn(
+      fmt::format("The engine was simulated once, for its outputs. Every time below is an estimate for {}, "
+                  "and none was measured.",
+                  engine.target()));
+  const double ms = report::total_ms(engine.layers());
+  Trace trace{.is_estimated = true};
+  trace.queries.resize(
+      static_cast<std::size_t>(std::clamp(arguments.number("iterations", 10), 1.0, kMostQueries)));
+  for (std::size_t i = 0; i < trace.queries.size(); ++i)
+    trace.queries[i] = {.start = static_cast<double>(i) * ms, .compute = ms};
+  return trace;
+}
+
 void log_performance(const Trace& trace, const Arguments& arguments) {
+  const std::string_view label = trace.is_estimated ? " (estimated)" : "";
   const std::span<const Query> queries = trace.queries;
   const auto mean = [](std::span<const Query> some, auto figure) {
     return report::statistics_of(figures_of(some, figure)).mean;
@@ -128,8 +145,8 @@ void log_performance(const Trace& trace, const Arguments& arguments) {
   const double wall_s = (*std::max_element(ends.begin(), ends.end()) - queries.front().start) / 1000;
   const auto count = static_cast<double>(queries.size());
   info(fmt::format("Warmup completed {} queries over {:g} ms", trace.warmup_queries,
-                   arguments.number("warmUp", 200)));
-  info(fmt::format("Timing trace has {} queries over {:g} s", queries.size(), wall_s));
+                   trace.is_estimated ? 0 : arguments.number("warmUp", 200)));
+  info(fmt::format("Timing trace has {} queries over {:g} s{}", queries.size(), wall_s, label));
 
   // A fast engine would fill the log, so only the first and last averages are shown.
   constexpr std::size_t kAveragesAtEachEnd = 10;
@@ -143,20 +160,20 @@ void log_performance(const Trace& trace, const Arguments& arguments) {
       continue;
     }
     const auto some = queries.subspan(i * group, group);
-    info(fmt::format("Average on {} runs - GPU latency: {:g} ms - Host latency: {:g} ms (enqueue {:g} ms)",
+    info(fmt::format("Average on {} runs - GPU latency: {:g} ms - Host latency: {:g} ms (enqueue {:g} ms){}",
                      group, mean(some, &Query::compute), mean(some, &Query::latency),
-                     mean(some, &Query::enqueue)));
+                     mean(some, &Query::enqueue), label));
   }
 
   const std::vector<double> percentiles = arguments.numbers("percentile", {90, 95, 99});
-  info(fmt::format("\n=== Performance summary ===\nThroughput: {:g} qps", count / wall_s));
-  log_distribution("Latency", figures_of(queries, &Query::latency), percentiles);
-  log_distribution("Enqueue Time", figures_of(queries, &Query::enqueue), percentiles);
-  log_distribution("H2D Latency", figures_of(queries, &Query::h2d), percentiles);
-  log_distribution("GPU Compute Time", figures_of(queries, &Query::compute), percentiles);
-  log_distribution("D2H Latency", figures_of(queries, &Query::d2h), percentiles);
-  info(fmt::format("Total Host Walltime: {:g} s", wall_s));
-  info(fmt::format("Total GPU Compute Time: {:g} s", count * mean(queries, &Query::compute) / 1000));
+  info(fmt::format("\n=== Performance summary ===\nThroughput: {:g} qps{}", count / wall_s, label));
+  log_distribution("Latency", figures_of(queries, &Query::latency), percentiles, label);
+  log_distribution("Enqueue Time", figures_of(queries, &Query::enqueue), percentiles, label);
+  log_distribution("H2D Latency", figures_of(queries, &Query::h2d), percentiles, label);
+  log_distribution("GPU Compute Time", figures_of(queries, &Query::compute), percentiles, label);
+  log_distribution("D2H Latency", figures_of(queries, &Query::d2h), percentiles, label);
+  info(fmt::format("Total Host Walltime: {:g} s{}", wall_s, label));
+  info(fmt::format("Total GPU Compute Time: {:g} s{}", count * mean(queries, &Query::compute) / 1000, label));
 }
 
 }  // namespace pumice::trtexec

@@ -19,9 +19,12 @@ struct Trace {
   std::size_t warmup_queries = 0;
   /// Of all streams, by their starts.
   std::vector<Query> queries;
+  bool is_estimated = false;
 };
 
 Trace time_queries(const Engine& engine, const std::vector<Tensor>& inputs, const Arguments& arguments);
+/// For a DLA, which is not here to be timed: --iterations queries that each take the estimated time.
+Trace estimate_queries(const Engine& engine, const Arguments& arguments);
 
 void log_performance(const Trace& trace, const Arguments& arguments);
 

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
+#include <utility>
 
-#include "base/files.h"
 #include "base/text.h"
 #include "cli/terminal.h"
+#include "cli/trtexec/dla.h"
+#include "cli/trtexec/layer_info.h"
 #include "cli/trtexec/log.h"
 #include "report/benchmark.h"
 #include "report/json.h"
@@ -16,33 +19,10 @@ namespace {
 
 using report::json_string;
 
-std::string fused_name(const Layer& layer) {
-  return layer.nodes.empty() ? layer.name : join(layer.nodes, " + ");
-}
-
 std::string binding_type(DataType type) {
   std::string name(name_of(type));
   if (type == DataType::BFloat16) return "bf16";
   return is_float(type) ? "fp" + name.substr(std::string_view("float").size()) : name;
-}
-
-std::string_view format_name(DataType type) {
-  switch (type) {
-    case DataType::Float32: return "Float";
-    case DataType::Float16: return "Half";
-    case DataType::Int8: return "Int8";
-    case DataType::UInt8: return "UInt8";
-    case DataType::Int32: return "Int32";
-    case DataType::Int64: return "Int64";
-    case DataType::Bool: return "Bool";
-    default: return name_of(type);
-  }
-}
-
-std::string sizes_text(const Ints& shape, std::string_view separator) {
-  std::vector<std::string> sizes;
-  for (const std::int64_t size : shape) sizes.push_back(std::to_string(size));
-  return join(sizes, separator);
 }
 
 std::string values_text(const Tensor& tensor, std::string_view separator) {
@@ -54,10 +34,6 @@ std::string values_text(const Tensor& tensor, std::string_view separator) {
     values.push_back(std::isfinite(value) ? fmt::format("{:g}", value) : special);
   }
   return join(values, separator);
-}
-
-std::string json_lines(const std::vector<std::string>& items) {
-  return "[\n  " + join(items, "\n, ") + "\n]\n";
 }
 
 void log_sparsity(const Engine& engine) {
@@ -75,60 +51,54 @@ void log_sparsity(const Engine& engine) {
   for (const Layer& layer : engine.layers()) {
     if (!layer.sparsity || layer.sparsity->used) continue;
     for (const Decision& decision : layer.decisions) {
-      if (!decision.applied && decision.rule.starts_with("sparse"))
+      if (!decision.applied && decision.rule.find("spars") != std::string::npos)
         info(printable(
             fmt::format("(Sparsity) {} is dense [{}]: {}", fused_name(layer), decision.rule, decision.why)));
     }
   }
 }
 
-void log_placement(const Engine& engine) {
-  const bool on_gpu = engine.device() == Device::Cuda;
-  write_log(
-      Severity::Verbose,
-      "[TRT] ---------- Layers Running on DLA ----------\n[TRT] ---------- Layers Running on GPU ----------");
-  if (!on_gpu) write_log(Severity::Verbose, "[TRT] ---------- Layers Running on CPU ----------");
-  for (const Layer& layer : engine.layers()) {
-    write_log(Severity::Verbose,
-              fmt::format("[TRT] [{}Layer] {}", on_gpu ? "Gpu" : "Cpu", printable(fused_name(layer))));
-    for (const Decision& decision : layer.decisions) {
-      if (decision.applied || decision.fix.empty()) continue;
-      write_log(Severity::Verbose, printable(fmt::format("    declined {}: {}; fix: {}", decision.rule,
-                                                         decision.why, decision.fix)));
+void log_declined(const Layer& layer) {
+  for (const Decision& decision : layer.decisions) {
+    if (decision.applied || decision.fix.empty()) continue;
+    write_log(Severity::Verbose, printable(fmt::format("    declined {}: {}; fix: {}", decision.rule,
+                                                       decision.why, decision.fix)));
+  }
+}
+
+/// A subgraph is one row, as a DLA runs it as one.
+void log_subgraphs(const Engine& engine) {
+  std::map<int, std::vector<const Layer*>> subgraphs;
+  for (const Layer& layer : engine.layers())
+    if (layer.dla_subgraph >= 0) subgraphs[layer.dla_subgraph].push_back(&layer);
+  for (const auto& [index, layers] : subgraphs) {
+    const Layer &first = *layers.front(), &last = *layers.back();
+    const std::string from = first.nodes.empty() ? first.name : first.nodes.front(),
+                      to = last.nodes.empty() ? last.name : last.nodes.back();
+    write_log(Severity::Verbose, printable(fmt::format("[TRT] [DlaLayer] {{ForeignNode[{}]}}",
+                                                       from == to ? from : from + "..." + to)));
+    for (const Layer* layer : layers) {
+      write_log(Severity::Verbose,
+                printable(fmt::format("  {}, in {}", fused_name(*layer), layer->precision)));
+      log_declined(*layer);
     }
   }
 }
 
-std::string tensor_list_json(const std::vector<LayerTensor>& tensors) {
-  std::vector<std::string> items;
-  for (const LayerTensor& tensor : tensors) {
-    items.push_back(
-        fmt::format(R"({{"Name": {}, "Location": "Device", "Dimensions": [{}], "Format/Datatype": "{}"}})",
-                    json_string(tensor.name), sizes_text(tensor.shape, ","), format_name(tensor.type)));
+void log_placement(const Engine& engine) {
+  write_log(Severity::Verbose, "[TRT] ---------- Layers Running on DLA ----------");
+  log_subgraphs(engine);
+  write_log(Severity::Verbose, "[TRT] ---------- Layers Running on GPU ----------");
+  bool has_cpu_heading = false;
+  for (const Layer& layer : engine.layers()) {
+    if (layer.device == Device::Dla) continue;
+    const bool on_gpu = layer.device == Device::Cuda;
+    if (!on_gpu && !std::exchange(has_cpu_heading, true))
+      write_log(Severity::Verbose, "[TRT] ---------- Layers Running on CPU ----------");
+    write_log(Severity::Verbose,
+              fmt::format("[TRT] [{}Layer] {}", on_gpu ? "Gpu" : "Cpu", printable(fused_name(layer))));
+    log_declined(layer);
   }
-  return '[' + join(items, ", ") + ']';
-}
-
-std::string layer_detail_json(const Layer& layer) {
-  std::vector<std::string> sources;
-  for (const std::string& node : layer.nodes) sources.push_back("[ONNX Layer: " + node + "]");
-  const std::string sparse =
-      layer.sparsity ? fmt::format(R"("HasSparseWeights": {:d}, )", layer.sparsity->used) : "";
-  return fmt::format(
-      R"({{"Name": {}, "LayerType": {}, "Inputs": {}, "Outputs": {}, {}"TacticName": {}, "TacticValue": "0x{}", "StreamId": 0, "Metadata": {}}})",
-      json_string(fused_name(layer)), json_string(layer.operation), tensor_list_json(layer.inputs),
-      tensor_list_json(layer.outputs), sparse, json_string(layer.kernel),
-      fingerprint(layer.kernel).substr(0, 16), json_string(join(sources, "\x1e")));
-}
-
-std::string layer_info_json(const Engine& engine, bool detailed) {
-  std::vector<std::string> layers, bindings;
-  for (const Layer& layer : engine.layers())
-    layers.push_back(detailed ? layer_detail_json(layer) : json_string(fused_name(layer)));
-  for (const auto* ports : {&engine.inputs(), &engine.outputs()}) {
-    for (const TensorInfo& port : *ports) bindings.push_back(json_string(port.name));
-  }
-  return fmt::format("{{\"Layers\": {},\"Bindings\": [{}]}}\n", json_lines(layers), join(bindings, ", "));
 }
 
 void write_raw_binding(const std::string& name, std::string_view role, const Tensor& tensor) {
@@ -146,12 +116,27 @@ void write_raw_binding(const std::string& name, std::string_view role, const Ten
 
 }  // namespace
 
+std::string fused_name(const Layer& layer) {
+  return layer.nodes.empty() ? layer.name : join(layer.nodes, " + ");
+}
+
+std::string sizes_text(const Ints& shape, std::string_view separator) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : shape) sizes.push_back(std::to_string(size));
+  return join(sizes, separator);
+}
+
+std::string json_lines(const std::vector<std::string>& items) {
+  return "[\n  " + join(items, "\n, ") + "\n]\n";
+}
+
 std::string binding_text(const std::string& name, const Tensor& tensor) {
   return fmt::format("{} with dimensions {} and type {}", printable(name), shape_text(tensor.shape()),
                      binding_type(tensor.type()));
 }
 
 void report_layers(const Engine& engine, const Arguments& arguments) {
+  log_dla_placement(engine);
   if (engine.build_options().sparsity != Sparsity::Off) log_sparsity(engine);
   if (arguments.has("verbose")) log_placement(engine);
   const std::string verbosity = arguments.text(arguments.has("nvtxMode") ? "nvtxMode" : "profilingVerbosity");
@@ -198,6 +183,7 @@ void report_times(const Trace& trace, const Arguments& arguments) {
         {"d2h", query.d2h},        {"latency", query.latency()}};
     std::vector<std::string> fields;
     for (const auto& [key, ms] : figures) fields.push_back(fmt::format(R"("{}Ms" : {:g})", key, ms));
+    if (trace.is_estimated) fields.emplace_back(R"("timeSource" : "estimated")");
     items.push_back("{ " + join(fields, ", ") + " }");
   }
   cli::write_report(arguments.text("exportTimes"), json_lines(items));
@@ -206,17 +192,22 @@ void report_times(const Trace& trace, const Arguments& arguments) {
 void report_profile(const Engine& engine, Context& context, const Arguments& arguments) {
   if (!arguments.has("dumpProfile") && !arguments.has("exportProfile")) return;
   const int count = static_cast<int>(std::clamp(arguments.number("iterations", 10), 1.0, 1000.0));
+  const bool is_estimated = engine.device() == Device::Dla;
   // The last entry is the whole engine's.
   std::vector<std::vector<double>> samples(engine.layers().size() + 1);
   for (int run = 0; run < count; ++run) {
-    std::vector<double> times = context.time_layers(1);
+    std::vector<double> times;
+    for (const Layer& layer : engine.layers()) times.push_back(layer.time_ms);
+    if (!is_estimated) times = context.time_layers(1);
     times.push_back(std::accumulate(times.begin(), times.end(), 0.0));
     for (std::size_t i = 0; i < times.size(); ++i) samples[i].push_back(times[i]);
   }
   const double total = std::max(report::statistics_of(samples.back()).mean, 1e-12);
   std::string table = fmt::format(
-      "=== Profile ({} iterations ) ===\n   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer\n", count);
-  std::vector<std::string> items{fmt::format(R"({{ "count" : {} }})", count)};
+      "=== Profile ({} iterations ) ==={}\n   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer\n", count,
+      is_estimated ? " (estimated)" : "");
+  std::vector<std::string> items{
+      fmt::format(R"({{ "count" : {}{} }})", count, is_estimated ? R"(, "timeSource" : "estimated")" : "")};
   for (std::size_t i = 0; i < samples.size(); ++i) {
     const bool is_total = i == engine.layers().size();
     const std::string name = is_total ? "Total" : fused_name(engine.layers()[i]);

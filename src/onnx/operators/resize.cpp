@@ -5,6 +5,7 @@
 #include "onnx/limits.h"
 #include "onnx/operator_table.h"
 #include "onnx/operators/interpolation.h"
+#include "targets/dla/profiles/operators.h"
 
 namespace pumice::onnx {
 namespace {
@@ -99,6 +100,10 @@ class Resizer {
     if (axes.empty()) return x;
     const DataType type = x.computed_as();
     const bool filters = c_.flag("antialias") && mode_ != "nearest";
+    if (const std::optional<Decision> obstacle = dla::why_not_resize_form(
+            c_.builder.origin().sources.front(), {mode_, placement_, rounding_, has_sizes(), filters},
+            c_.builder.import().options))
+      c_.builder.record(*obstacle);
     if (filters || (mode_ == "cubic" && axes.size() > 2)) {
       for (const ResizedAxis& a : axes) x = filters ? filtered(x, a) : sampled(x, {a});
     } else {
@@ -112,13 +117,15 @@ class Resizer {
   }
 
  private:
+  bool has_sizes() const { return c_.has(3) && c_.input(3).type().count() != 0; }
+
   ResizedAxes changed_axes(Array x) const {
     ResizedAxes axes;
     for (const std::int64_t axis :
          c_.attribute("axes") ? positive_axes(c_.list("axes"), x.rank()) : axis_range(0, x.rank())) {
       axes.push_back({static_cast<int>(axis), x.dim(axis)});
     }
-    if (c_.has(3) && c_.input(3).type().count() != 0) {
+    if (has_sizes()) {
       take_sizes(c_, axes);
     } else {
       take_scales(c_, c_.opset < 11 ? 1 : 2, axes);

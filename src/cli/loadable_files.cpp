@@ -1,0 +1,68 @@
+#include "cli/loadable_files.h"
+
+#include <cstdio>
+
+#include "base/errors.h"
+#include "base/files.h"
+#include "base/record_fields.h"
+#include "base/text.h"
+#include "runtime/engine_state.h"
+#include "targets/dla/profiles/profile.h"
+#include "targets/dla/runtime/stored.h"
+
+namespace pumice::cli {
+namespace {
+
+std::string loadable_path(const std::string& folder, std::size_t index) {
+  return fmt::format("{}{}subgraph_{}.nvdla", folder, folder.ends_with('/') ? "" : "/", index);
+}
+
+std::string surface_names(const std::vector<nvdla::Surface>& surfaces,
+                          const std::vector<dla::StepTensor>& tensors) {
+  std::vector<std::string> names;
+  for (const nvdla::Surface& surface : surfaces) names.push_back(in_quotes(tensors.at(surface.tensor).name));
+  return join(names, ", ");
+}
+
+}  // namespace
+
+void check_loadable_dir(const std::string& folder, const BuildOptions& options) {
+  if (options.device != Device::Dla || dla::is_jetson_target(options.target))
+    bad_input("loadable-target",
+              options.device == Device::Dla ? "only TensorRT can make a loadable for a Jetson"
+                                            : "--loadable-dir is given, but the build is not for a DLA",
+              "use --target nv_full, nv_large or nv_small, or leave --loadable-dir out");
+  if (file_exists(folder) && !is_folder(folder))
+    bad_input("usage", in_quotes(folder) + " is not a folder", "give --loadable-dir another path");
+}
+
+std::string write_loadables(const Engine& engine, const std::string& folder) {
+  std::vector<dla::Step> steps;
+  for (const Segment& segment : engine.state().plan().segments)
+    if (segment.device == Device::Dla)
+      steps.push_back(from_record<dla::StoredSteps>(segment.program).steps.at(0));
+  if (steps.empty())
+    unsupported("no-loadable", "no layer runs on the DLA, so there is no loadable to write",
+                "`pumice explain` with the same flags gives each layer's cause");
+  make_folders(folder);
+  std::string text;
+  std::size_t written = 0;
+  try {
+    for (; written < steps.size(); ++written) {
+      const dla::Step& step = steps[written];
+      const nvdla::Executable& executable = step.executable.value();
+      write_file_atomically(loadable_path(folder, written), executable.loadable.text());
+      text += fmt::format("wrote {}, from {} to {}\n", in_quotes(loadable_path(folder, written)),
+                          surface_names(executable.inputs, step.inputs),
+                          surface_names(executable.outputs, step.outputs));
+    }
+  } catch (const Error&) {
+    while (written > 0) std::remove(loadable_path(folder, --written).c_str());
+    throw;
+  }
+  if (file_exists(loadable_path(folder, written)))
+    text += in_quotes(loadable_path(folder, written)) + ", and any after it, are left from another build\n";
+  return text;
+}
+
+}  // namespace pumice::cli
