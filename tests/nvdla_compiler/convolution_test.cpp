@@ -46,6 +46,21 @@ TEST(NvdlaConv, GroupsThatDoNotEndWithAtoms) {
   expect_right_everywhere(one_conv({1, 35, 5, 5}, 70, {.stride = {2}}, 35));
 }
 
+TEST(NvdlaConv, ALargeFirstLayerReadsAnImage) {
+  const Model stem = one_conv({1, 1, 101, 99}, 3, {.size = {7, 9}, .stride = {2, 1}, .pads = {3, 2, 1, 5}});
+  const Model tall = one_conv({1, 3, 700, 45}, 2, {.size = {4, 5}});
+  for (const Setting& setting : {Setting{nv_full(), Numbers::Fp16},
+                                 {nv_large(), Numbers::Calibrated},
+                                 {nv_small(), Numbers::Asymmetric}}) {
+    for (const Model& model : {stem, tall}) {
+      const Outcome outcome = run_model(model, setting);
+      ASSERT_TRUE(is_right(outcome)) << setting.name();
+      EXPECT_EQ(outcome.loadable().inputs[0].pixel_format < nvdla::kFeatureFormat,
+                setting.hardware.name != "nv_large");
+    }
+  }
+}
+
 TEST(NvdlaConv, SplitsByHeight) {
   const Outcome outcome =
       run_model(one_conv({1, 3, 150, 150}, 4, {.stride = {2}}), {nv_large(), Numbers::Asymmetric});

@@ -14,9 +14,6 @@
 namespace pumice::nvdla {
 namespace {
 
-/// Of a filter's side, which a fully connected layer's input must fit.
-constexpr Field kWidestFilter = 32;
-
 std::string described(const Graph& graph, ValueId value) {
   return fmt::format("{} ({})", value_text(graph, value), shape_text(graph.type(value).shape, graph.symbols));
 }
@@ -53,7 +50,7 @@ Extent folded_extent(const Graph& graph, ValueId value) {
   if (type.rank() != 2 || !type.shape[1].is_static() || !is_only_multiplied(graph, value))
     return checked_extent(graph, value);
   const Field count = type.shape[1].value();
-  for (Field height = 1; height <= kWidestFilter; ++height)
+  for (Field height = 1; height <= kMostTaps; ++height)
     if (count % height == 0 && count / height <= kLongestSide) return {count / height, height, 1};
   return checked_extent(graph, value);
 }
@@ -240,7 +237,7 @@ Extent Analysis::reshaped_extent(const Node& node) const {
            fmt::format("it turns {} into {}, which moves elements between channels, rows and columns. The "
                        "NVDLA does that only on the way into a fully connected layer",
                        described(graph, input), shape_text(type.shape, graph.symbols)));
-  require_at_most(std::max(extent.height, extent.width), kWidestFilter,
+  require_at_most(std::max(extent.height, extent.width), kMostTaps,
                   fmt::format("the side of {}, which the next layer's filter would have to cover,",
                               described(graph, input)),
                   "CONV");

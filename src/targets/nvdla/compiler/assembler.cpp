@@ -7,6 +7,7 @@
 #include "plan/wide_values.h"
 #include "runtime/memory_plan.h"
 #include "targets/nvdla/compiler/link_tasks.h"
+#include "targets/nvdla/runtime/surfaces.h"
 
 namespace pumice::nvdla {
 namespace {
@@ -56,6 +57,18 @@ BoundTensor Assembler::bound_tensor(std::string name, const View& view) const {
 View Assembler::bind_input(std::string name, Extent extent, Format format) {
   const View view = add_buffer(extent, format, true);
   inputs_.push_back(bound_tensor(std::move(name), view));
+  return view;
+}
+
+View Assembler::bind_image(std::string name, Extent extent, Format format) {
+  constexpr Field kLineAlignment = 32;
+  extent.channels = kPixelComponents;
+  View view = packed_view({std::ssize(buffers_), 0}, extent, format, kPixelComponents);
+  view.line_stride = round_up(view.line_stride, kLineAlignment);
+  view.surface_stride = view.line_stride * extent.height;
+  buffers_.push_back({view.surface_stride, true});
+  inputs_.push_back(bound_tensor(std::move(name), view));
+  inputs_.back().pixel_format = image_format(format.precision);
   return view;
 }
 

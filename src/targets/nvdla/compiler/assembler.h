@@ -32,6 +32,8 @@ class Assembler {
   View scratch(Extent extent, Format format);
   /// Each takes the next bind id.
   View bind_input(std::string name, Extent extent, Format format);
+  /// Interleaved pixels, whose components are the view's channels.
+  View bind_image(std::string name, Extent extent, Format format);
   View bind_output(std::string name, Extent extent, Format format);
 
   /// Equal constants are stored once.

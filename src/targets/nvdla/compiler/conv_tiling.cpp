@@ -10,8 +10,6 @@
 namespace pumice::nvdla {
 namespace {
 
-constexpr Field kMostEntriesPerRow = 4096, kMostInputRows = 4096, kMostKernelBytes = Field{1} << 18,
-                kMostOutputPixels = Field{1} << 21;
 /// To program an operation and fill its pipeline. It only has to keep needless pieces from winning a tie.
 constexpr double kOperationCycles = 300;
 

@@ -12,8 +12,6 @@
 namespace pumice::nvdla {
 namespace {
 
-constexpr Field kMostTaps = 32, kMostStride = 8, kMostDilation = 32, kMostPadBefore = 31, kMostPadAfter = 63;
-
 void check_sweep(Sweep& sweep, Field outputs, std::string_view side) {
   if (outputs == 1) sweep.stride = 1;
   if (sweep.taps == 1) sweep.dilation = 1;
@@ -44,50 +42,6 @@ View with_wide_padding(Assembler& assembler, const View& input, Filter& filter, 
   filter.y.pad -= rows.before;
   filter.x.pad -= columns.before;
   return padded;
-}
-
-/// `input` holds the slice's channels, and `output` is the tile.
-Conv conv_for_tile(const ConvProblem& problem, const ConvTiling& tiling, const View& input,
-                   const Tile& tile) {
-  const Filter& filter = problem.filter;
-  const Precision precision = input.format.precision;
-  const Reach y = reach_of(filter.y, input.extent.height, tile.rows),
-              x = reach_of(filter.x, input.extent.width, tile.columns);
-  const Field channels = input.extent.channels;
-  View source = input.crop(y.input, x.input);
-  // CONV's own reader follows the strides of a single pixel too.
-  const Field surface_stride = source.surface_stride;
-  if (source.is_scattered_pixel()) source.surface_stride = source.atom_bytes;
-  Conv conv{.src = source.cube(),
-            .dst = packed_cube(problem.hardware, precision, tile.channels.count, tile.rows.count,
-                               tile.columns.count)};
-  if (source.surface_stride != surface_stride) {
-    conv.src.surface_stride = surface_stride;
-    conv.src.size = (source.surfaces() - 1) * surface_stride + source.atom_bytes;
-  }
-  conv.entry_per_slice = problem.hardware.entries_per_row(x.input.count, channels, precision);
-  conv.data_bank = tiling.data_banks;
-  conv.weight_bank = tiling.weight_banks;
-  conv.release = conv.input_height_csc = y.input.count;
-  conv.input_width_csc = x.input.count;
-  conv.input_channel_csc = conv.kernel_channel_csc = channels;
-  conv.kernel_width_csc = filter.x.taps;
-  conv.kernel_height_csc = filter.y.taps;
-  conv.input_width_cmac = tile.columns.count;
-  conv.input_height_cmac = tile.rows.count;
-  conv.bytes_per_kernel = channels * filter.taps() * element_bytes(precision);
-  conv.stride_x = filter.x.stride;
-  conv.stride_y = filter.y.stride;
-  conv.dilation_x = filter.x.dilation;
-  conv.dilation_y = filter.y.dilation;
-  conv.pad_left = x.pad_before;
-  conv.pad_right = x.pad_after;
-  conv.pad_top = y.pad_before;
-  conv.pad_bottom = y.pad_after;
-  conv.pad_value = input.format.zero_point;
-  conv.in_precision = conv.out_precision = precision;
-  conv.out_cvt.enable = true;
-  return conv;
 }
 
 void note_tiling(Assembler& assembler, const ConvProblem& problem, const ConvTiling& tiling) {
@@ -144,6 +98,45 @@ void split_by_input_channels(Assembler& assembler, const ConvProblem& problem, c
 
 }  // namespace
 
+Conv conv_for_tile(const Hardware& hardware, const Filter& filter, const View& input, const Tile& tile) {
+  const Precision precision = input.format.precision;
+  const Reach y = reach_of(filter.y, input.extent.height, tile.rows),
+              x = reach_of(filter.x, input.extent.width, tile.columns);
+  const Field channels = input.extent.channels;
+  View source = input.crop(y.input, x.input);
+  // CONV's own reader follows the strides of a single pixel too.
+  const Field surface_stride = source.surface_stride;
+  if (source.is_scattered_pixel()) source.surface_stride = source.atom_bytes;
+  Conv conv{
+      .src = source.cube(),
+      .dst = packed_cube(hardware, precision, tile.channels.count, tile.rows.count, tile.columns.count)};
+  if (source.surface_stride != surface_stride) {
+    conv.src.surface_stride = surface_stride;
+    conv.src.size = (source.surfaces() - 1) * surface_stride + source.atom_bytes;
+  }
+  conv.entry_per_slice = hardware.entries_per_row(x.input.count, channels, precision);
+  conv.release = conv.input_height_csc = y.input.count;
+  conv.input_width_csc = x.input.count;
+  conv.input_channel_csc = conv.kernel_channel_csc = channels;
+  conv.kernel_width_csc = filter.x.taps;
+  conv.kernel_height_csc = filter.y.taps;
+  conv.input_width_cmac = tile.columns.count;
+  conv.input_height_cmac = tile.rows.count;
+  conv.bytes_per_kernel = channels * filter.taps() * element_bytes(precision);
+  conv.stride_x = filter.x.stride;
+  conv.stride_y = filter.y.stride;
+  conv.dilation_x = filter.x.dilation;
+  conv.dilation_y = filter.y.dilation;
+  conv.pad_left = x.pad_before;
+  conv.pad_right = x.pad_after;
+  conv.pad_top = y.pad_before;
+  conv.pad_bottom = y.pad_after;
+  conv.pad_value = input.format.zero_point;
+  conv.in_precision = conv.out_precision = precision;
+  conv.out_cvt.enable = true;
+  return conv;
+}
+
 void convolve(Assembler& assembler, View input, Filter filter, const Steps& steps, const View& output) {
   const Extent& extent = output.extent;
   check_sweep(filter.y, extent.height, "height");
@@ -177,7 +170,9 @@ void convolve(Assembler& assembler, View input, Filter filter, const Steps& step
     for (const Interval columns : even_pieces(extent.width, tiling->columns)) {
       for (const Interval rows : even_pieces(extent.height, tiling->rows)) {
         const Tile tile{kernels, rows, columns};
-        Conv conv = conv_for_tile(problem, *tiling, input.channels(band), tile);
+        Conv conv = conv_for_tile(problem.hardware, filter, input.channels(band), tile);
+        conv.data_bank = tiling->data_banks;
+        conv.weight_bank = tiling->weight_banks;
         conv.weight = weights;
         conv.weight_reuse = tiling->keeps_weights && (rows.first > 0 || columns.first > 0);
         conv.skip_weight_rls =

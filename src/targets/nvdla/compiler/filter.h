@@ -8,6 +8,11 @@
 
 namespace pumice::nvdla {
 
+// What CONV's registers hold.
+constexpr Field kMostTaps = 32, kMostStride = 8, kMostDilation = 32, kMostPadBefore = 31, kMostPadAfter = 63;
+constexpr Field kMostEntriesPerRow = 4096, kMostInputRows = 4096;
+constexpr Field kMostKernelBytes = Field{1} << 18, kMostOutputPixels = Field{1} << 21;
+
 struct Filter {
   /// Float32 [kernels, channels of a kernel, rows, columns].
   Tensor weights;

@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "passes/rewriting.h"
 #include "targets/nvdla/compiler/convolution.h"
+#include "targets/nvdla/compiler/image_convolution.h"
 #include "targets/nvdla/compiler/lowering.h"
 #include "targets/nvdla/compiler/moves.h"
 #include "targets/nvdla/compiler/rules.h"
@@ -108,12 +109,21 @@ View lower_product(Lowering& lowering, const View& input, const Filter& filter) 
 
 View lower_conv(Lowering& lowering, const Node& node) {
   const auto& conv = *node.as<pumice::Conv>();
-  const View input = lowering.read(node.inputs[0]);
+  const Extent extent = lowering.extent_of(node.inputs[0]);
   const Tensor weights = decoded_constant(lowering.graph, node.inputs[1]);
-  Filter filter = grouped_filter(lowering, node, input.extent.channels, conv.groups);
+  Filter filter = grouped_filter(lowering, node, extent.channels, conv.groups);
   std::tie(filter.y, filter.x) = filter_sweeps(conv.window, weights);
   filter.weights = weights.reshaped({weights.shape()[0], weights.shape()[1], filter.y.taps, filter.x.taps});
-  return lower_product(lowering, input, filter);
+  if (!lowering.has_digits() && suits_image(lowering.assembler.hardware(), filter, extent,
+                                            lowering.result_format().precision, lowering.result_extent())) {
+    if (const std::optional<View> image = lowering.read_image(node.inputs[0])) {
+      const Steps steps = lowering.chain().steps;
+      const View output = lowering.destination();
+      convolve_image(lowering.assembler, *image, filter, steps, output);
+      return output;
+    }
+  }
+  return lower_product(lowering, lowering.read(node.inputs[0]), filter);
 }
 
 View lower_matmul(Lowering& lowering, const Node& node) {

@@ -145,6 +145,22 @@ View Lowering::read(ValueId value) {
                  analysis_.extent_of(value));
 }
 
+std::optional<View> Lowering::read_image(ValueId value) {
+  const Format format = analysis_.format_of(value, analysis_.facts(current_).precision);
+  const Extent extent = analysis_.extent_of(value);
+  ValueId given = value;
+  for (; graph.producer(value); value = graph.node(graph.producer(value).value()).inputs[0]) {
+    const NodeFacts& facts = analysis_.facts(graph.producer(value).value());
+    if (!facts.relabels || facts.extent != extent ||
+        (graph.type(value).quantization && facts.format != format))
+      return std::nullopt;
+  }
+  while (const std::optional<NodeId> producer = producer_within(given))
+    given = graph.node(*producer).inputs[0];
+  inputs_.push_back({batch_source(given), graph.type(given), format.scale, format.zero_point});
+  return assembler.bind_image(tensor_name(graph, given), extent, format);
+}
+
 View Lowering::read_as(ValueId value, const Format& format, const Extent& extent) {
   const auto key = std::tuple(value, format, extent);
   if (const auto known = reads_.find(key); known != reads_.end()) return known->second;

@@ -33,6 +33,9 @@ class Lowering {
 
   /// In the node's precision.
   View read(ValueId value);
+  /// As interleaved pixels. Nothing unless the value is the model's input, which the host lays out.
+  std::optional<View> read_image(ValueId value);
+  Extent extent_of(ValueId value) const { return analysis_.extent_of(value); }
   Extent result_extent() const { return analysis_.facts(current_).extent; }
   Format result_format() const;
   /// Where to compute the result, in result_format(): in an output or a concatenation, if it is part of one.

@@ -115,6 +115,13 @@ struct Runner::State {
 Runner::Runner(const Executable& executable) {
   const Hardware& hardware = hardware_named(executable.hardware);
   Loadable loadable = read_loadable(executable.loadable.text());
+  // An image's last components may be unused.
+  for (std::size_t i = 0; i < std::min(loadable.inputs.size(), executable.inputs.size()); ++i) {
+    BoundTensor& layout = loadable.inputs[i];
+    if (layout.pixel_format < kFeatureFormat && has_fixed_samples(executable.inputs[i]))
+      layout.channels = element_count(sizes_with_batch(executable.inputs[i], 1)) /
+                        std::max<Field>(layout.height * layout.width, 1);
+  }
   check_surfaces(loadable, executable.inputs, loadable.inputs, hardware);
   check_surfaces(loadable, executable.outputs, loadable.outputs, hardware);
   for (const LayerResult& result : executable.results)

@@ -6,6 +6,11 @@
 
 namespace pumice::nvdla {
 
+/// An image has R, G, B and A in this order, whatever its channels.
+constexpr Field kPixelComponents = 4;
+/// A16B16G16R16_F or A8B8G8R8.
+constexpr Field image_format(Precision precision) { return precision == Precision::Fp16 ? 8 : 12; }
+
 /// Of the last byte that the tensor's atoms take.
 Field end_of(const BoundTensor& layout, const Hardware& hardware);
 
