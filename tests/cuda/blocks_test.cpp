@@ -184,7 +184,7 @@ TEST(PooledProducts, AreForSmallBatches) {
   for (const std::int64_t count : {1, 128}) {
     GraphBuilder g;
     const ValueId y =
-        g.linear(g.flatten(g.global_mean(g.conv(g.input({count, 8, 7, 7}), {512, {{1}}}))), 1000);
+        g.linear(g.flatten(g.global_mean(g.conv(g.input({count, 8, 7, 7}), {256, {{1}}}))), 1000);
     cuda::Schedule schedule =
         schedule_for(g.finish({y}), cuda::named_target("sm_90"), {.precision = Precision::Fp16});
     const Decision decision = block_decision(schedule, "gpu-pooled-product").second;

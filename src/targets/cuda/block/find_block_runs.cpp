@@ -203,8 +203,9 @@ std::string run_comparison(const Lowering& lowering, Links links) {
 
 /// The quickest way to cut a chain into runs and single blocks.
 std::vector<Links> cut_chain(const Lowering& lowering, Links chain) {
-  // Both times are rough, and a run cannot be taken apart again when the kernels are timed.
-  constexpr double kRunMargin = 1.05;
+  // Small kernels in a row overlap more than their estimates allow, and a run cannot be taken apart again
+  // when the kernels are timed.
+  constexpr double kRunMargin = 1.15;
   // For the first `end` blocks: their time, and where their last piece starts.
   std::vector<std::pair<double, std::size_t>> best{{0, 0}};
   for (std::size_t end = 1; end <= chain.size(); ++end) {

@@ -105,7 +105,7 @@ std::optional<std::string> pooled_obstacle(const Lowering& lowering, const Poole
 }
 
 double estimate_pooled_us(const PooledTiling& tiling, const Storage& storage, const Target& target) {
-  constexpr double kLoadCycles = 600, kSliceCycles = 1800, kBytesPerCycle = 40;
+  constexpr double kLoadCycles = 600, kSliceCycles = 3300, kBytesPerCycle = 40;
   const auto pixels = static_cast<double>(storage.optimum(tiling.pixels)),
              teams = static_cast<double>(tiling.teams());
   const double each =

@@ -109,7 +109,8 @@ void lay_out_shared_memory(const RunShape& run, RunTiling& tiling) {
 }
 
 void estimate_run(const RunShape& run, RunTiling& tiling, const Storage& storage, const Target& target) {
-  constexpr double kBarrierCycles = 250, kBytesPerCycle = 40, kLoadCycles = 1000;
+  // At each barrier all the warps drain their products, and wait for their first operands together.
+  constexpr double kBarrierCycles = 480, kBytesPerCycle = 40, kLoadCycles = 1000;
   const auto images = static_cast<double>(storage.optimum(run.front().count));
   const double on_a_scheduler = std::ceil(tiling.warps / 4.0);
   double alone = 0, busy = 0, weights = 0;
@@ -137,6 +138,7 @@ void estimate_run(const RunShape& run, RunTiling& tiling, const Storage& storage
 std::vector<RunTiling> run_tilings(const RunShape& run, const Storage& storage, const Target& target) {
   // Each costs seconds to compile, and the model knows well which are hopeless.
   constexpr std::size_t kMostTilings = 3;
+  constexpr double kHopeless = 1.25;
   const BlockShape& front = run.front();
   const std::int64_t height = storage.most(front.out_height), width = storage.most(front.out_width);
   for (const BlockShape& block : run.blocks)
@@ -157,8 +159,9 @@ std::vector<RunTiling> run_tilings(const RunShape& run, const Storage& storage, 
       tiling.head_fragments *= 2;
     lay_out_shared_memory(run, tiling);
     if (tiling.shared_bytes() > target.shared_bytes) continue;
-    const int needed = registers - free + working_registers(run, rows);
-    tiling.resident = std::clamp(std::min(2048 / (tiling.warps * (needed + 16)),
+    // Several thread blocks share a multiprocessor only if that leaves the compiler ample room.
+    const int needed = registers - free + working_registers(run, rows) + 48;
+    tiling.resident = std::clamp(std::min(2048 / (tiling.warps * needed),
                                           (target.shared_bytes + 1024) / (tiling.shared_bytes() + 1024)),
                                  1, std::max(16 / tiling.warps, 1));
     if (storage.optimum(front.count) <= target.multiprocessors) tiling.resident = 1;
@@ -168,6 +171,8 @@ std::vector<RunTiling> run_tilings(const RunShape& run, const Storage& storage, 
   std::stable_sort(tilings.begin(), tilings.end(),
                    [](const auto& a, const auto& b) { return a.estimated_us < b.estimated_us; });
   tilings.resize(std::min(tilings.size(), kMostTilings));
+  while (!tilings.empty() && tilings.back().estimated_us > kHopeless * tilings.front().estimated_us)
+    tilings.pop_back();
   return tilings;
 }
 
