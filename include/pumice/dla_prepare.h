@@ -11,8 +11,9 @@ namespace pumice {
 struct DlaPrepareOptions {
   /// Rewrites to leave out, by their rule ids.
   std::vector<std::string> skip;
-  /// If an output's relative error is above this, nothing is written.
-  double tolerance = 1e-4;
+  /// If an output's relative error is above this, nothing is written. 0 is 0.001, or 0.02 for a model that
+  /// has 16-bit floats.
+  double tolerance = 0;
 };
 
 /// Writes an equivalent model for `common.build.target`, which is "orin" unless given.

@@ -15,5 +15,6 @@ void add_dla_run(CLI::App& app);
 void add_quantize(CLI::App& app);
 void add_strip_qdq(CLI::App& app);
 void add_prune(CLI::App& app);
+void add_dla_prepare(CLI::App& app);
 
 }  // namespace pumice::cli

@@ -28,6 +28,7 @@ class Placer {
     }
     move_up();
     share_scales();
+    std::erase_if(tensors_, [&](const auto& entry) { return is_only_passing(entry.first); });
     return {layers_, std::move(tensors_)};
   }
 
@@ -122,6 +123,17 @@ class Placer {
       }
       std::reverse(ties.begin(), ties.end());
     }
+  }
+
+  /// Between two moves, or before the first from an input, a pair would only keep them from merging.
+  bool is_only_passing(const std::string& tensor) const {
+    const auto is_plain_move = [&](const EditNode* node) {
+      return !node->is("Concat") && !node->is("MaxPool") && !moved_inputs(editor_, *node).empty();
+    };
+    const EditNode* producer = editor_.model.producer(tensor);
+    const std::vector<const EditNode*> readers = editor_.readers(tensor);
+    return (producer == nullptr || is_plain_move(producer)) &&
+           std::all_of(readers.begin(), readers.end(), is_plain_move);
   }
 
   const Editor& editor_;

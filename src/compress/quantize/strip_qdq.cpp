@@ -30,10 +30,14 @@ const Rule kFusedAddScale(
 const Rule kInnerQdq("strip-subgraph", "Q/DQ nodes inside an If, a Loop or a function stay where they are.");
 
 void check_other_outputs(const Rewrite& rewrite, const std::vector<std::string>& paths) {
-  std::set<std::filesystem::path> seen{std::filesystem::weakly_canonical(paths[0] + ".data")};
+  const auto resolved = [](const std::string& path) {
+    std::error_code unreadable;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path), unreadable);
+  };
+  std::set<std::filesystem::path> seen{resolved(paths[0] + ".data")};
   for (const std::string& path : paths) {
     rewrite.model.check_output(path);
-    if (!seen.insert(std::filesystem::weakly_canonical(path)).second)
+    if (!seen.insert(resolved(path)).second)
       bad_input("usage", "two of the outputs are " + in_quotes(path), "give each its own path");
   }
 }

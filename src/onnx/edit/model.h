@@ -71,6 +71,8 @@ class Model {
   std::string bypass(const Node& node, std::string tensor);
   /// A node's output that is not pinned takes a name that nothing has, for its readers too.
   void rename(std::string tensor, const std::string& name);
+  /// Declares sizes for an input's axes. One that is -1 stays as it is.
+  void fix_input_sizes(const std::string& input, Ints sizes) { input_sizes_[input] = std::move(sizes); }
   /// Removes the nodes and initializers that the outputs do not need.
   void remove_dead_code();
 
@@ -109,6 +111,7 @@ class Model {
 
   std::shared_ptr<const StoredModel> stored_;
   std::vector<std::string> inputs_, outputs_;
+  std::map<std::string, Ints> input_sizes_;
   std::deque<Entry> nodes_;
   std::map<std::string, Initializer> initializers_;
   /// The new values of Constant nodes, by their ids.

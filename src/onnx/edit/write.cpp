@@ -17,6 +17,14 @@ void declare_tensor(const Tensor& value, proto::ValueInfoProto& info) {
   for (const std::int64_t size : value.shape()) type.mutable_shape()->add_dim()->set_dim_value(size);
 }
 
+void declare_sizes(const Ints& sizes, proto::ValueInfoProto& info) {
+  proto::TensorShapeProto& shape = *info.mutable_type()->mutable_tensor_type()->mutable_shape();
+  for (int axis = 0; axis < std::ssize(sizes); ++axis) {
+    if (axis == shape.dim_size()) shape.add_dim();
+    if (sizes[axis] >= 0) shape.mutable_dim(axis)->set_dim_value(sizes[axis]);
+  }
+}
+
 void write_attributes(const Node& node, const Node& as_read, proto::NodeProto& to) {
   auto& stored = *to.mutable_attribute();
   stored.erase(std::remove_if(stored.begin(), stored.end(),
@@ -109,6 +117,8 @@ void ModelWriter::write_inputs() {
                      [&](const proto::ValueInfoProto& input) { return gone.contains(input.name()); }),
       inputs.end());
   for (proto::ValueInfoProto& input : inputs) {
+    if (model_.input_sizes_.contains(input.name()))
+      declare_sizes(model_.input_sizes_.at(input.name()), input);
     const auto weight = model_.initializers_.find(input.name());
     if (weight != model_.initializers_.end() && weight->second.value)
       declare_tensor(*weight->second.value, input);
