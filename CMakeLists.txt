@@ -3,7 +3,8 @@ project(Pumice VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PUMICE_TESTS "Build the tests" ON)
 # Warnings are errors with the compiler that CI uses. Another one's new warnings must not stop a user's build.
-string(REGEX MATCH "^GNU 12\\." ci_compiler "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+string(REGEX MATCH "^x86_64 GNU 12\\." ci_compiler
+       "${CMAKE_SYSTEM_PROCESSOR} ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 string(COMPARE NOTEQUAL "${ci_compiler}" "" is_ci_compiler)
 option(PUMICE_WERROR "Treat warnings as errors" ${is_ci_compiler})
 option(CMAKE_UNITY_BUILD "Compile each target's files in batches, which is several times faster" ON)

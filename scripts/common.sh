@@ -71,6 +71,23 @@ build_with_python() {
   build "$@"
 }
 
+# run_shards COUNT FOLDER COMMAND...: runs a GoogleTest program in parallel, with its logs in the folder.
+run_shards() {
+  local count=$1 folder=$2 shard status=0 pids=()
+  shift 2
+  trap 'kill "${pids[@]}" 2>/dev/null; exit 130' INT TERM
+  for ((shard = 0; shard < count; ++shard)); do
+    GTEST_TOTAL_SHARDS=$count GTEST_SHARD_INDEX=$shard "$@" >"$folder/tests-$shard.log" 2>&1 &
+    pids+=($!)
+  done
+  for shard in "${!pids[@]}"; do
+    wait "${pids[shard]}" || { echo "shard $shard failed with status $?"; status=1; }
+    awk -f scripts/test-summary.awk "$folder/tests-$shard.log"
+  done
+  trap - INT TERM
+  return "$status"
+}
+
 # Whether `pumice devices` lists this one as available.
 is_available() { [[ $'\n'$(build/pumice devices) =~ $'\n'$1\ +available ]]; }
 

@@ -54,7 +54,9 @@ class LongCall {
 using Interruptible = nb::call_guard<LongCall>;
 
 void bind_engine(nb::module_& module);
+void bind_loadables(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_reports(nb::module_& module);
+void bind_rewrites(nb::module_& module);
 
 }  // namespace pumice::python

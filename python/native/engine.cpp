@@ -125,8 +125,7 @@ void bind_engine(nb::module_& module) {
       .def("summary", [](Self self) { return report::engine_summary(self.engine()); })
       .def(
           "save", [](Self self, const std::string& path) { self.engine().save(path); }, Interruptible())
-      .def(
-          "prepare", [](Self self) { self.engine().state().programs(); }, Interruptible())
+
       .def("check_names",
            [](Self self, const nb::dict& inputs) { in_engine_order(self.engine(), Loan().tensors(inputs)); })
       .def("output_shapes",

@@ -1,33 +1,18 @@
-// An ONNX file or an engine under its options, and the ways to an engine from there.
-#include "cli/model.h"
-
+// From a model to an engine, or to its scales.
 #include "arrays.h"
 #include "base/errors.h"
 #include "compress/calibration.h"
-#include "flags.h"
 #include "io/input_file.h"
 #include "io/sample_set.h"
-#include "runtime/program.h"
+#include "open_model.h"
 #include "shared_engine.h"
 
 namespace pumice::python {
 namespace {
 
-struct OpenModel {
-  OpenModel(const cli::BuildFlags& flags, nb::handle listener)
-      : model(flags), gpu(flags.gpu), names_target(!flags.target.empty()) {
-    model.options().progress = progress_to(listener);
-  }
-
-  SharedEngine* share(Engine engine) const { return new SharedEngine(std::move(engine), gpu); }
-  Samples samples(const std::optional<GivenSamples>& given) const {
-    return given ? samples_from(*given) : model.samples();
-  }
-
-  cli::Model model;
-  int gpu;
-  bool names_target;
-};
+SharedEngine* share(const OpenModel& self, Engine engine) {
+  return new SharedEngine(std::move(engine), self.flags.gpu);
+}
 
 nb::list describe_slots(const OpenModel& self) {
   nb::list described;
@@ -54,19 +39,6 @@ void set_scales(OpenModel& self, const TensorNumbers& scales) {
   if (!cli::uses_precision(self.model.options(), Precision::Int8))
     bad_input("usage", "calib is given, but nothing is to run in INT8", "add precision=\"int8\"");
   self.model.options().calib = scales;
-}
-
-SharedEngine* build_anew(OpenModel& self) {
-  // An engine is rebuilt for this machine, unless a target is named again.
-  if (self.model.is_engine() && !self.names_target) self.model.options().target.clear();
-  return self.share(self.model.build());
-}
-
-/// Kernels that will not be run are not compiled.
-SharedEngine* engine_to_explain(OpenModel& self, bool may_run) {
-  BuildOptions& options = self.model.options();
-  options.plan_only = options.device == Device::Cuda && (!may_run || !cuda::status().front().available);
-  return self.share(self.model.current());
 }
 
 std::pair<TensorNumbers, std::string> calibrate_model(OpenModel& self,
@@ -130,10 +102,14 @@ void bind_model(nb::module_& module) {
           },
           nb::arg().none(), Interruptible())
       .def("calibrate", &calibrate_model, nb::arg().none(), nb::arg(), nb::arg(), Interruptible())
-      .def("build", &build_anew, Interruptible())
       .def(
-          "ready", [](OpenModel& self) { return self.share(self.model.ready()); }, Interruptible())
-      .def("to_explain", &engine_to_explain, Interruptible());
+          "build", [](OpenModel& self) { return share(self, self.model.build_anew()); }, Interruptible())
+      .def(
+          "ready", [](OpenModel& self) { return share(self, self.model.ready()); }, Interruptible())
+      .def(
+          "to_explain",
+          [](OpenModel& self, bool may_run) { return share(self, self.model.to_explain(may_run)); },
+          Interruptible());
 
   module.def("read_input", &read_input, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def(

@@ -80,4 +80,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_engine(module);
   bind_model(module);
   bind_reports(module);
+  bind_rewrites(module);
+  bind_loadables(module);
 }

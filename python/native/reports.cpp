@@ -1,10 +1,13 @@
-// Benchmarks and explanations, as the command line writes them.
+// Benchmarks, explanations and verifications, as the command line writes them.
 #include "arrays.h"
 #include "base/files.h"
 #include "cli/input_tensors.h"
+#include "cli/terminal.h"
+#include "flags.h"
 #include "report/benchmark.h"
 #include "report/classes.h"
 #include "report/comparison.h"
+#include "report/verification.h"
 #include "shared_engine.h"
 
 namespace pumice::python {
@@ -28,8 +31,9 @@ report::Explanation explain_engine(const SharedEngine& shared, const nb::dict& i
   const NamedTensors given = copied_tensors(inputs);
   const LongCall call;
   const Engine& engine = shared.engine();
-  return report::explain(engine,
-                         runs ? std::optional(cli::complete_inputs(engine, given, shapes)) : std::nullopt);
+  return report::explain(engine, runs && cli::can_time_here(engine)
+                                     ? std::optional(cli::complete_inputs(engine, given, shapes))
+                                     : std::nullopt);
 }
 
 TextAndJson compare_explanations(const report::Explanation& first, const report::Explanation& second,
@@ -37,6 +41,26 @@ TextAndJson compare_explanations(const report::Explanation& first, const report:
   const report::Comparison comparison = report::compare(first, second);
   return {report::comparison_text(comparison, {first_title, second_title}),
           report::comparison_json(comparison)};
+}
+
+TextAndJson verify_engine(const SharedEngine& shared, const nb::dict& inputs, const InputShapes& shapes,
+                          const nb::dict& given) {
+  VerifyOptions options{.inputs = copied_tensors(inputs),
+                        .shapes = shapes,
+                        .progress = progress_to(given["progress"]),
+                        .notice = cli::print_notice};
+  std::string against;
+  take(given, "against", against);
+  take(given, "seed", options.seed);
+  take(given, "tolerance", options.tolerance);
+  take(given, "model", options.model);
+  take(given, "cache_dir", options.cache_dir);
+  for (const Device device : {Device::Cpu, Device::Cuda, Device::Dla}) {
+    if (against == name_of(device)) options.against = device;
+  }
+  const LongCall call;
+  const Verification verification = verify(shared.engine(), options);
+  return {report::verification_text(verification), report::verification_json(verification)};
 }
 
 std::string top_classes(const nb::dict& scores, const std::string& labels_path, int top) {
@@ -57,6 +81,7 @@ void bind_reports(nb::module_& module) {
       .def("compare", &compare_explanations);
   module.def("bench", &bench_engine);
   module.def("explain", &explain_engine);
+  module.def("verify", &verify_engine);
   module.def("top_classes", &top_classes);
   module.def("rules", [] { return report::rules_markdown(); });
 }

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 else:
     # The programs start through this package, and must not wait for NumPy and the extension to load.
     def __getattr__(name: str) -> object:
+        if name in ("onnx_backend", "ray", "serving", "torch", "torch_backend"):
+            return import_module(f"pumice.{name}")
         if not name.startswith("_") or name in ("__all__", "__version__"):
             api = import_module("pumice._api")
             globals().update({each: getattr(api, each) for each in (*api.__all__, "__all__", "__version__")})

@@ -2,7 +2,7 @@
 
 from pumice import _native
 from pumice._calibration import Calibration, calibrate
-from pumice._commands import bench, build, explain, load, run
+from pumice._commands import bench, build, explain, load, run, verify
 from pumice._engine import Engine, TensorInfo
 from pumice._errors import (
     BadInputError,
@@ -12,9 +12,11 @@ from pumice._errors import (
     RunFailedError,
     UnsupportedError,
 )
+from pumice._loadables import DlaRun, dla_run
 from pumice._machine import Device, devices, load_plugin
 from pumice._options import BuildOptions, ImageOptions
-from pumice._reports import Benchmark, Explanation, Report, rules, top_classes
+from pumice._reports import Benchmark, Explanation, Report, Verification, rules, top_classes
+from pumice._rewrites import RewriteOptions, RewriteReport, dla_prepare, prune, quantize, strip_qdq
 
 __version__ = _native.version()
 
@@ -25,23 +27,33 @@ __all__ = [
     "Calibration",
     "Device",
     "DeviceUnavailableError",
+    "DlaRun",
     "Engine",
     "Error",
     "Explanation",
     "ImageOptions",
     "InternalError",
     "Report",
+    "RewriteOptions",
+    "RewriteReport",
     "RunFailedError",
     "TensorInfo",
     "UnsupportedError",
+    "Verification",
     "bench",
     "build",
     "calibrate",
     "devices",
+    "dla_prepare",
+    "dla_run",
     "explain",
     "load",
     "load_plugin",
+    "prune",
+    "quantize",
     "rules",
     "run",
+    "strip_qdq",
     "top_classes",
+    "verify",
 ]

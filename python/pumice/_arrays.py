@@ -1,7 +1,9 @@
 """NumPy's arrays, and those of the libraries that speak DLPack."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,21 +59,33 @@ class Library:
         """Whether the current stream's work goes into a CUDA graph."""
         return False
 
-    def on_gpu(self, gpu: int) -> AbstractContextManager[Any]:
-        return nullcontext()
 
-    def dense(self, array: Any) -> Any:
-        return array
+class GpuLibrary(Library, ABC):
+    """One that allocates on a GPU, in the order of its current stream. `like` is an array of its own there."""
 
+    @abstractmethod
+    def on_device_of(self, like: Any) -> AbstractContextManager[int]:
+        """It gives the current stream there."""
+
+    @abstractmethod
+    def dense(self, array: Any, like: Any) -> Any:
+        """Any array, as a contiguous one of this library's on the GPU."""
+
+    @abstractmethod
     def empty(self, shape: list[int], type_name: str, like: Any) -> Any:
-        raise BadInputError(
-            "input-library",
-            f"outputs cannot be made on the GPU for a {type(like).__module__}.{type(like).__name__}",
-            "give PyTorch or CuPy arrays, as `torch.from_dlpack` makes them, or use Engine.enqueue",
-        )
+        """Not cleared."""
+
+    @abstractmethod
+    def capsule(self, array: Any) -> Any:
+        """DLPack's, for use on the current stream."""
+
+    def _adopted(self, array: Any, like: Any, from_dlpack: Callable[[Any], Any]) -> Any:
+        if library_of(array).is_on_gpu(array):
+            return from_dlpack(array)
+        return self.from_numpy(np.array(to_numpy(array)), like)
 
 
-class _Torch(Library):
+class _Torch(GpuLibrary):
     def __init__(self) -> None:
         import torch
 
@@ -105,14 +119,22 @@ class _Torch(Library):
     def is_capturing(self) -> bool:
         return self.torch.cuda.is_current_stream_capturing()
 
-    def dense(self, array: Any) -> Any:
+    def on_device_of(self, like: Any) -> AbstractContextManager[int]:
+        return nullcontext(self.current_stream(like.get_device()))
+
+    def dense(self, array: Any, like: Any) -> Any:
+        if not (isinstance(array, self.torch.Tensor) and array.is_cuda):
+            array = self._adopted(array, like, self.torch.from_dlpack)
         return array.contiguous()
+
+    def capsule(self, array: Any) -> Any:
+        return self.torch.to_dlpack(array)
 
     def empty(self, shape: list[int], type_name: str, like: Any) -> Any:
         return like.new_empty(shape, dtype=getattr(self.torch, type_name))
 
 
-class _CuPy(Library):
+class _CuPy(GpuLibrary):
     def __init__(self) -> None:
         import cupy
 
@@ -134,11 +156,19 @@ class _CuPy(Library):
     def is_capturing(self) -> bool:
         return self.cupy.cuda.get_current_stream().is_capturing()
 
-    def on_gpu(self, gpu: int) -> AbstractContextManager[Any]:
-        return self.cupy.cuda.Device(gpu)
+    @contextmanager
+    def on_device_of(self, like: Any) -> Iterator[int]:
+        with like.device:
+            yield self.current_stream(like.device.id)
 
-    def dense(self, array: Any) -> Any:
+    def dense(self, array: Any, like: Any) -> Any:
+        if not isinstance(array, self.cupy.ndarray):
+            array = self._adopted(array, like, self.cupy.from_dlpack)
         return array if array.flags.c_contiguous else array.copy("C")
+
+    def capsule(self, array: Any) -> Any:
+        # -1 asks for no ordering between streams.
+        return array.__dlpack__(stream=-1)
 
     def empty(self, shape: list[int], type_name: str, like: Any) -> Any:
         return self.cupy.empty(shape, dtype_named(type_name))

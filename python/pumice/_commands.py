@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pumice import _native
 from pumice._engine import Engine
 from pumice._inputs import by_name
 from pumice._model import Model, Source
 from pumice._options import BuildOptions
-from pumice._reports import Benchmark, Explanation
+from pumice._reports import Benchmark, Explanation, Verification, Yardstick
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-
-def _engine(model: Model, native: _native.Engine) -> Engine:
-    return Engine(native, model.title, model.native.shapes())
 
 
 def _opened(source: Source, options: BuildOptions, inputs: Any = ()) -> tuple[Model, dict[str, Any]]:
@@ -32,19 +27,19 @@ def _opened(source: Source, options: BuildOptions, inputs: Any = ()) -> tuple[Mo
 def build(model: Source, **options: Unpack[BuildOptions]) -> Engine:
     """Compiles an ONNX model, or the one that an engine holds. A named target need not be present."""
     opened, _ = _opened(model, options)
-    return _engine(opened, opened.native.build())
+    return Engine(opened.native.build(), opened)
 
 
 def load(engine: Source, **options: Unpack[BuildOptions]) -> Engine:
     """A saved engine, ready on its device. One that cannot run here as it is, is rebuilt with a notice."""
     opened, _ = _opened(engine, options)
-    return _engine(opened, opened.native.ready())
+    return Engine(opened.native.ready(), opened)
 
 
 def run(model: Source, inputs: Any, **options: Unpack[BuildOptions]) -> dict[str, Any]:
     """Builds for these inputs and runs once. To run again, keep an `Engine`."""
     opened, named = _opened(model, options, inputs)
-    return _engine(opened, opened.native.ready()).run(named)
+    return Engine(opened.native.ready(), opened).run(named)
 
 
 def bench(
@@ -59,7 +54,7 @@ def bench(
 ) -> Benchmark:
     """Builds, and then is `Engine.bench`."""
     opened, named = _opened(model, options, inputs)
-    engine = _engine(opened, opened.native.ready())
+    engine = Engine(opened.native.ready(), opened)
     return engine.bench(named, iterations=iterations, duration=duration, warmup_ms=warmup_ms, layers=layers)
 
 
@@ -68,4 +63,20 @@ def explain(
 ) -> Explanation:
     """`Engine.explain`, for which a named target needs neither its device nor NVRTC."""
     opened, named = _opened(model, options, inputs)
-    return _engine(opened, opened.native.to_explain(run)).explain(named, run=run)
+    return Engine(opened.native.to_explain(run), opened).explain(named, run=run)
+
+
+def verify(
+    model: Source,
+    inputs: Any = (),
+    *,
+    against: Yardstick = "reference",
+    tolerance: float | None = None,
+    seed: int = 0,
+    **options: Unpack[BuildOptions],
+) -> Verification:
+    """Builds, and then is `Engine.verify`."""
+    opened, named = _opened(model, options, inputs)
+    return Engine(opened.native.ready(), opened).verify(
+        named, against=against, tolerance=tolerance, seed=seed
+    )

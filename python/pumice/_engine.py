@@ -8,16 +8,17 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
 
 import numpy as np
 
 from pumice import _native
-from pumice._arrays import GENERIC, Array, Library, dtype_named, library_of, to_numpy
-from pumice._errors import BadInputError, DeviceUnavailableError, Error
+from pumice._arrays import GENERIC, Array, GpuLibrary, dtype_named, library_of, to_numpy
+from pumice._errors import BadInputError, Error
 from pumice._inputs import by_name
+from pumice._model import Model
 from pumice._options import ImageOptions, Path, flags_of, in_range, path_text
-from pumice._reports import Benchmark, Explanation
+from pumice._reports import Benchmark, Explanation, Verification, Yardstick
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -55,12 +56,15 @@ class Engine:
     its buffers, if one does. `arena_bytes` is the memory that each run in flight has for its activations.
     """
 
-    def __init__(self, native: _native.Engine, title: str, shapes: dict[str, list[int]]) -> None:
-        self._native, self._title, self._shapes = native, title, shapes
+    def __init__(self, native: _native.Engine, model: Model) -> None:
+        self._native, self._title, self._shapes = native, model.title, model.native.shapes()
+        self._local: dict[str, Any] = {name: model.options.get(name) for name in ("cache_dir", "progress")}
         self.inputs, self.outputs = _infos(native.inputs()), _infos(native.outputs())
         self.device, self.target, self.precision, self.gpu, self.arena_bytes = native.facts()
         self._names = [info.name for info in self.inputs]
-        self._output_types = [(info.name, info.dtype.name) for info in self.outputs]
+        self._name_set = set(self._names)
+        self._output_names = [info.name for info in self.outputs]
+        self._output_types = [info.dtype.name for info in self.outputs]
 
     def __repr__(self) -> str:
         return f"<pumice.Engine of {self._title!r} for {self.target}, {self.precision}>"
@@ -91,8 +95,14 @@ class Engine:
         for array in named.values():
             own = library_of(array)
             if own.is_on_gpu(array):
+                if not isinstance(own, GpuLibrary):
+                    raise BadInputError(
+                        "input-library",
+                        f"no outputs can be made on the GPU for a {type(array).__module__}.{type(array).__name__}",
+                        "give PyTorch or CuPy arrays, as `torch.from_dlpack` makes them, or use Engine.enqueue",
+                    )
                 if self.gpu is not None and self._knows_output_shapes:
-                    return self._run_on_gpu(self._in_order(named), own, array, self.gpu)
+                    return self._run_on_gpu(self._in_order(named), own, array)
                 library, like = own, array
             elif library is GENERIC:
                 library, like = own, array
@@ -110,26 +120,18 @@ class Engine:
             return False
         return True
 
-    def _run_on_gpu(self, arrays: list[Any], library: Library, like: Any, gpu: int) -> dict[str, Any]:
-        with library.on_gpu(gpu):
-            stream = library.current_stream(gpu)
+    def _run_on_gpu(self, arrays: list[Any], library: GpuLibrary, like: Any) -> dict[str, Any]:
+        with library.on_device_of(like) as stream:
             # These may be dropped once the work is queued, since the library reuses memory in stream order.
-            dense = [
-                own.dense(array)
-                if own.is_on_gpu(array)
-                else library.from_numpy(np.array(to_numpy(array)), like)
-                for own, array in zip(map(library_of, arrays), arrays, strict=True)
-            ]
+            dense = [library.dense(array, like) for array in arrays]
             shapes = self._native.output_shapes([array.shape for array in dense])
-            outputs = [
-                library.empty(shape, type_name, like)
-                for shape, (_, type_name) in zip(shapes, self._output_types, strict=True)
-            ]
-            self._enqueue(dense, outputs, stream, library.is_capturing())
-        return {name: array for (name, _), array in zip(self._output_types, outputs, strict=True)}
+            outputs = [library.empty(*each, like) for each in zip(shapes, self._output_types, strict=True)]
+            lent = list(map(library.capsule, dense)), list(map(library.capsule, outputs))
+            self._native.enqueue(*lent, stream, library.is_capturing())
+        return dict(zip(self._output_names, outputs, strict=True))
 
     def _in_order(self, named: dict[str, Any]) -> list[Any]:
-        if len(named) != len(self._names) or not all(name in named for name in self._names):
+        if named.keys() != self._name_set:
             # A name may be wrong or missing, or be that of a value that the engine was built for.
             nothing = np.empty(0)
             self._native.check_names(
@@ -152,7 +154,7 @@ class Engine:
         On a GPU it only adds the work to `stream`, and the arrays must live until that is done. `stream` is a
         PyTorch or CuPy stream, or a `cudaStream_t` as a number. By default it is the arrays' current one.
         """
-        names = [info.name for info in self.outputs]
+        names = self._output_names
         written = by_name(outputs, names, "output")
         if written.keys() != set(names):
             raise BadInputError("output-name", f"the outputs given are {list(written)}", f"give {names}")
@@ -217,19 +219,35 @@ class Engine:
 
     def explain(self, inputs: Any = (), *, run: bool = True) -> Explanation:
         """Says how each layer runs, and why. With `run`, and its device present, the times are measured."""
-        runs = run and self._can_run_here()
-        return Explanation(
-            _native.explain(self._native, self._given(inputs), self._shapes, runs), self._title
-        )
+        return Explanation(_native.explain(self._native, self._given(inputs), self._shapes, run), self._title)
+
+    def verify(
+        self,
+        inputs: Any = (),
+        *,
+        against: Yardstick = "reference",
+        tolerance: float | None = None,
+        seed: int = 0,
+        model: Path = "",
+    ) -> Verification:
+        """Checks each layer against `model`, or else its own, in FP32. A failed check raises nothing."""
+        if against not in get_args(Yardstick):
+            raise BadInputError(
+                "usage", f"against cannot be {against!r}", f"use one of {get_args(Yardstick)}"
+            )
+        options = {
+            "against": against,
+            "tolerance": 0.0 if tolerance is None else in_range("tolerance", tolerance, 1e-12, 1e3),
+            "seed": in_range("seed", seed, 0, 10**9),
+            "model": path_text(model),
+            "cache_dir": path_text(self._local.get("cache_dir") or ""),
+            "progress": self._local.get("progress"),
+        }
+        return Verification(*_native.verify(self._native, self._given(inputs), self._shapes, options))
+
+    def save_loadables(self, folder: Path) -> None:
+        """For an open NVDLA target: subgraph_0.nvdla, subgraph_1.nvdla, and so on."""
+        _native.write_loadables(self._native, path_text(folder))
 
     def _given(self, inputs: Any) -> dict[str, Any]:
         return {} if isinstance(inputs, tuple) and not inputs else by_name(inputs, self._names)
-
-    def _can_run_here(self) -> bool:
-        try:
-            self._native.prepare()
-        except Error as error:
-            if isinstance(error, DeviceUnavailableError) or error.id in ("engine-incompatible", "plan-only"):
-                return False
-            raise
-        return True

@@ -12,6 +12,9 @@ _KEYWORDS = {
     "--layer-device": "layer_devices=",
     "--plugin": "plugins=",
     "--no-tune": "tune=False",
+    "--no-permute": "permute=False",
+    "--input": "inputs=",
+    "--loadable-dir": "Engine.save_loadables",
     "--no-gpu-fallback": "gpu_fallback=False",
 }
 

@@ -53,7 +53,7 @@ class BuildOptions(ImageOptions, total=False):
     dla_core: int
     gpu_fallback: bool
     jetpack: str
-    layer_devices: Mapping[str, Literal["dla", "cuda", "cpu"]]
+    layer_devices: Mapping[str, Literal["dla", "gpu"]]
     progress: Callable[[str, int, int], object]
 
 

@@ -4,10 +4,12 @@ import html
 import json
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from pumice import _native
 from pumice._options import Path, in_range, path_text
+
+Yardstick: TypeAlias = Literal["reference", "cpu", "cuda", "dla"]
 
 
 class Report(Mapping[str, Any]):
@@ -90,6 +92,22 @@ class Explanation(Report):
         # A frame keeps the page's styles and script apart from the notebook's.
         frame = 'sandbox="allow-scripts" style="width: 100%; height: 800px; border: 0"'
         return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+class Verification(Report):
+    """It is true if the check passed."""
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def passed(self) -> bool:
+        return self["passed"]
+
+    @property
+    def fault(self) -> dict[str, Any] | None:
+        """The first thing that goes wrong: its "id", "layer", "why" and "fix"."""
+        return self["fault"]
 
 
 def rules() -> str:

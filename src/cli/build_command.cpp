@@ -14,12 +14,9 @@ void BuildCommand::run() const {
   const Stopwatch watch;
   Model model(build);
   model.check_output(output);
-  // An engine is rebuilt for this machine, unless a target is named again.
-  if (model.is_engine() && build.target.empty() && model.options().device != Device::Dla)
-    model.options().target.clear();
   if (!loadable_dir.empty()) check_loadable_dir(loadable_dir, model.options());
 
-  const Engine engine = model.build();
+  const Engine engine = model.build_anew();
   std::string loadables;
   {
     const HeldInterrupts held;

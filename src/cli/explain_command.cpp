@@ -3,35 +3,17 @@
 #include "cli/input_tensors.h"
 #include "cli/terminal.h"
 #include "report/comparison.h"
-#include "runtime/engine_state.h"
 
 namespace pumice::cli {
 namespace {
-
-/// An engine that is for another machine is explained as it is, rather than rebuilt.
-bool can_run_here(const Engine& engine) {
-  if (engine.build_options().plan_only || engine.device() == Device::Dla) return false;
-  try {
-    engine.state().programs();
-    return true;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::DeviceUnavailable && error.id() != "engine-incompatible") throw;
-    return false;
-  }
-}
 
 report::Explanation explain_model(const BuildFlags& flags, const ExplainCommand& command) {
   Model model(flags);
   const NamedTensors given = read_inputs(command.inputs, flags.image, model.inputs());
   model.specialise(given);
-  BuildOptions& options = model.options();
-  const bool is_for_gpu = options.device == Device::Cuda;
-  options.plan_only =
-      options.device == Device::Dla || (is_for_gpu && (command.no_run || !cuda::status().front().available));
-
-  const Engine engine = model.current();
-  if (command.no_run || !can_run_here(engine)) return report::explain(engine, std::nullopt);
-  return report::explain(engine, complete_inputs(engine, given, options.shapes));
+  const Engine engine = model.to_explain(!command.no_run);
+  if (command.no_run || !can_time_here(engine)) return report::explain(engine, std::nullopt);
+  return report::explain(engine, complete_inputs(engine, given, model.options().shapes));
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "cli/terminal.h"
 #include "compress/calibration.h"
 #include "report/dla.h"
+#include "runtime/engine_state.h"
 #include "runtime/inputs.h"
 #include "targets/dla/profiles/profile.h"
 
@@ -154,12 +155,34 @@ Engine Model::build() {
   return build_engine(onnx(), options_, run_);
 }
 
+Engine Model::build_anew() {
+  if (is_engine() && flags_.target.empty() && options_.device != Device::Dla) options_.target.clear();
+  return build();
+}
+
 Engine Model::current() { return keeps_engine() ? current_engine(*engine_, options_, run_) : build(); }
 
 Engine Model::ready() {
   Engine engine = keeps_engine() ? ready_engine(*engine_, options_, run_) : build();
   if (engine.device() == Device::Dla) options_.notice(report::simulation_text(engine));
   return engine;
+}
+
+Engine Model::to_explain(bool may_run) {
+  options_.plan_only = options_.device == Device::Dla ||
+                       (options_.device == Device::Cuda && (!may_run || !cuda::status().front().available));
+  return current();
+}
+
+bool can_time_here(const Engine& engine) {
+  if (engine.build_options().plan_only || engine.device() == Device::Dla) return false;
+  try {
+    engine.state().programs();
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::DeviceUnavailable && error.id() != "engine-incompatible") throw;
+    return false;
+  }
 }
 
 }  // namespace pumice::cli

@@ -31,10 +31,14 @@ class Model {
 
   /// Compiles it, even if it is an engine already.
   Engine build();
+  /// build(), for which an engine forgets its GPU, unless a target is named again.
+  Engine build_anew();
   /// An engine stays as it is, unless the flags ask for another. Its device need not be present.
   Engine current();
   /// current(), on its device.
   Engine ready();
+  /// current(), with no kernels compiled where none will be timed.
+  Engine to_explain(bool may_run);
 
  private:
   void open_engine(const BuildFlags& flags);
@@ -47,5 +51,8 @@ class Model {
   BuildOptions options_;
   RunOptions run_;
 };
+
+/// If not, as for another machine's engine, it is explained as it is, rather than rebuilt.
+bool can_time_here(const Engine& engine);
 
 }  // namespace pumice::cli

@@ -33,7 +33,9 @@ bool targets_cpu(const BuildOptions& build) {
 
 }  // namespace
 
-void PruneCommand::run() const {
+void PruneCommand::run() const { print_rewrite_report(flags, prune_with(rewrite_options(flags))); }
+
+RewriteReport PruneCommand::prune_with(RewriteOptions common) const {
   if (!pattern.empty() && pattern != "2:4")
     bad_input("usage", "there is no pattern " + in_quotes(pattern),
               "use --pattern 2:4, which is what tensor cores run");
@@ -50,11 +52,10 @@ void PruneCommand::run() const {
   if (!speedup.empty())
     options.speedup = parse_amount("--speedup", speedup, 'x', 1, "give a number above 1, such as 1.5");
 
-  RewriteOptions common = rewrite_options(flags);
   // No kernel is sparse in FP32, and few run a GPU at that precision when speed matters.
   if (flags.build.precision.empty() && !options.dead_channels && !targets_cpu(common.build))
     common.build.precision = Precision::Fp16;
-  print_rewrite_report(flags, prune(flags.build.model, flags.output, common, options));
+  return prune(flags.build.model, flags.output, common, options);
 }
 
 }  // namespace pumice::cli

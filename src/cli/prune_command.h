@@ -12,6 +12,8 @@ struct PruneCommand {
   std::vector<std::string> skip;
 
   void run() const;
+  /// Writes the model, and prints nothing.
+  RewriteReport prune_with(RewriteOptions common) const;
 };
 
 }  // namespace pumice::cli

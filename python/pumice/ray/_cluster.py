@@ -9,6 +9,7 @@ from unittest import mock
 import ray
 
 LOOPBACK = "127.0.0.1"
+_PROXY_PATIENCE = "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"
 
 
 @contextmanager
@@ -18,6 +19,8 @@ def private_node() -> Iterator[None]:
 
     # Ray reads this as "there are no other machines". Otherwise it swaps loopback for the machine's address.
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    # On a small or busy machine, Serve's proxy takes longer to start than Ray waits by default.
+    settings[_PROXY_PATIENCE] = os.environ.get(_PROXY_PATIENCE, "60")
     with (
         mock.patch.dict(os.environ, settings),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -25,6 +28,18 @@ def private_node() -> Iterator[None]:
         mock.patch.object(node.Node, "start_api_server"),
     ):
         yield
+
+
+def keep_replica_private() -> None:
+    """Once made, a replica opens a port for its peers on every interface, even on a node on loopback."""
+    if ray.util.get_node_ip_address() != LOOPBACK:
+        return
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: add_port(
+        server, address.replace("[::]", LOOPBACK)
+    )
 
 
 def start(address: str | None = None, **options: Any) -> None:

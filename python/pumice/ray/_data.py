@@ -76,7 +76,5 @@ def infer(
         batch_format="numpy",
         udf_modifying_row_count=False,
         compute=ray.data.ActorPoolStrategy(**pool),
-        max_restarts=-1,
-        max_task_retries=-1,
         **model.resources,
     )

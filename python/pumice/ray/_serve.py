@@ -13,7 +13,7 @@ import ray
 import pumice
 from pumice._model import Source, title_of
 from pumice._options import in_range
-from pumice.ray._cluster import LOOPBACK
+from pumice.ray._cluster import LOOPBACK, keep_replica_private
 from pumice.ray._model import SharedModel, shared
 from pumice.serving.batching import Arrays, Batcher
 from pumice.serving.service import DEFAULT_MAX_REQUEST_BYTES, Service, check_name
@@ -23,6 +23,7 @@ class PumiceReplica:
     def __init__(self, model: SharedModel, name: str, wait_s: float | None, max_request_bytes: int) -> None:
         from ray.serve import batch
 
+        keep_replica_private()
         batcher = Batcher(model.engine())
         # With the engine on a thread of its own, the next batch gathers while this one runs.
         thread = ThreadPoolExecutor(1)

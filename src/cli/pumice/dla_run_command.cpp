@@ -4,11 +4,11 @@
 #include "base/errors.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "cli/loadable_run.h"
 #include "cli/pumice/commands.h"
 #include "cli/terminal.h"
 #include "report/table.h"
 #include "targets/nvdla/loadable/estimate.h"
-#include "targets/nvdla/simulator/simulator.h"
 
 namespace pumice::cli {
 namespace {
@@ -19,37 +19,12 @@ struct DlaRunCommand {
   int threads = 0;
   bool shows_operations = false;
 
-  const nvdla::Hardware& hardware() const {
-    if (const nvdla::Hardware* found = nvdla::find_hardware(target)) return *found;
-    bad_input(
-        "target", fmt::format("{} is not a configuration of the open NVDLA", in_quotes(target)),
-        "give --target nv_full, nv_large or nv_small; a Jetson's loadables are in another, closed format");
-  }
-
-  static std::string layout_text(const nvdla::BoundTensor& tensor) {
-    return fmt::format("{} {}x{}x{}", name_of(tensor.precision), tensor.channels, tensor.height,
-                       tensor.width);
-  }
-
-  std::vector<Bytes> read_inputs(const nvdla::Loadable& loadable) const {
-    if (inputs.size() > loadable.inputs.size()) {
-      bad_input("input-count",
-                fmt::format("{} takes {}, but --input names {}", in_quotes(path),
-                            report::counted(loadable.inputs.size(), "input"), inputs.size()),
-                "give one raw buffer for each input, in the order of their bind ids");
-    }
+  std::vector<Bytes> read_inputs(const LoadableRun& loaded) const {
+    loaded.check_input_count(inputs.size());
     std::vector<Bytes> buffers;
     for (const std::string& file : inputs) {
-      const nvdla::BoundTensor& tensor = loadable.inputs[buffers.size()];
-      const std::int64_t wanted = loadable.memory[tensor.memory].size;
-      const auto size = static_cast<std::int64_t>(buffers.emplace_back(read_file(file, "input")).size());
-      if (size == wanted || size == round_up(wanted, nvdla::kPageBytes)) continue;
-      bad_input("input-size",
-                fmt::format("{} has {} bytes, but input {} ({}) takes {}", in_quotes(file), size,
-                            in_quotes(tensor.name), layout_text(tensor), wanted),
-                fmt::format(
-                    "give the raw buffer, with no header: its lines are {} bytes apart, and its surfaces {}",
-                    tensor.line_stride, tensor.surface_stride));
+      buffers.push_back(read_file(file, "input"));
+      loaded.check_input(buffers.size() - 1, buffers.back(), in_quotes(file));
     }
     return buffers;
   }
@@ -72,12 +47,12 @@ struct DlaRunCommand {
     }
   }
 
-  std::string operations_text(const nvdla::Loadable& loadable) const {
+  static std::string operations_text(const nvdla::Loadable& loadable, const nvdla::Hardware& core) {
     std::vector<std::vector<std::string>> rows;
     for (std::size_t id = 0; id < loadable.tasks.size(); ++id) {
       const auto* task = std::get_if<nvdla::DlaTask>(&loadable.tasks[id]);
       if (task == nullptr) continue;
-      const std::vector<nvdla::Cycles> cycles = estimate_cycles(*task, hardware());
+      const std::vector<nvdla::Cycles> cycles = estimate_cycles(*task, core);
       for (std::size_t i = 0; i < cycles.size(); ++i) {
         rows.push_back({std::to_string(id), std::to_string(i),
                         std::string(name_of(task->operations[i].engine())), std::to_string(cycles[i].compute),
@@ -96,26 +71,20 @@ struct DlaRunCommand {
   }
 
   void run() const {
-    const nvdla::Hardware& core = hardware();
-    const nvdla::Simulator simulator(nvdla::read_loadable(read_file(path, "loadable").text(), path), core);
-    const nvdla::Loadable& loadable = simulator.loadable();
-    const std::vector<Bytes> buffers = read_inputs(loadable);
-    for (const nvdla::Fault& doubt : simulator.doubts()) print_notice(doubt.text);
-    if (loadable.layout == nvdla::Layout::Old)
-      print_notice("its descriptors are in the layout of before April 2019, which later firmware misreads");
-    for (std::size_t i = buffers.size(); i < loadable.inputs.size(); ++i)
-      print_notice(fmt::format("input {} was not given, and is zeros", in_quotes(loadable.inputs[i].name)));
-
-    const std::vector<Bytes> outputs = simulator.run(buffers, threads);
+    const LoadableRun loaded(path, target);
+    const nvdla::Hardware& core = loaded.hardware();
+    const nvdla::Loadable& loadable = loaded.loadable();
+    const std::vector<Bytes> outputs = loaded.simulate(read_inputs(loaded), threads);
     write_outputs(outputs);
     std::vector<std::vector<std::string>> rows;
     for (std::size_t i = 0; i < outputs.size(); ++i)
       rows.push_back({loadable.outputs[i].name, layout_text(loadable.outputs[i]), output_path(i)});
     const std::int64_t cycles = estimate_cycles(loadable, core);
-    print_result(fmt::format(
-        "{}{}Simulated {}. Estimated on hardware: {} cycles, {} at {} GHz and {} GB/s.\n",
-        shows_operations ? operations_text(loadable) : "", report::table_text({{}, {}, {}}, rows), core.name,
-        cycles, report::time_text(milliseconds(cycles, core)), core.clock_ghz, core.dram_gb_per_s));
+    print_result(
+        fmt::format("{}{}Simulated {}. Estimated on hardware: {} cycles, {} at {} GHz and {} GB/s.\n",
+                    shows_operations ? operations_text(loadable, core) : "",
+                    report::table_text({{}, {}, {}}, rows), core.name, cycles,
+                    report::time_text(milliseconds(cycles, core)), core.clock_ghz, core.dram_gb_per_s));
   }
 };
 

@@ -1,0 +1,96 @@
+// The commands that rewrite an ONNX file.
+#include "cli/prune_command.h"
+#include "cli/sample_labels.h"
+#include "cli/samples.h"
+#include "open_model.h"
+#include "pumice/dla_prepare.h"
+#include "pumice/quantize.h"
+#include "report/rewrite_report.h"
+
+namespace pumice::python {
+namespace {
+
+/// Files are named by the model's flags and by "test_files" and "labels_file". The other keys are in memory.
+RewriteOptions common_options(OpenModel& self, const nb::dict& given) {
+  std::optional<GivenSamples> data, test_data;
+  cli::BuildFlags test = self.flags;
+  std::string labels_file;
+  RewriteOptions common{.build = self.model.options()};
+  take(given, "data", data);
+  take(given, "test_data", test_data);
+  take(given, "test_files", test.data);
+  take(given, "labels", common.labels);
+  take(given, "labels_file", labels_file);
+  if (data || !self.flags.data.empty()) common.data = self.samples(data);
+  if (test_data) {
+    common.test_data = samples_from(*test_data);
+  } else if (!test.data.empty()) {
+    common.test_data = cli::open_samples(test, self.model.inputs(), common.build.values, "--test-data");
+  }
+  if (!labels_file.empty()) common.labels = cli::read_sample_labels(labels_file);
+  return common;
+}
+
+/// The short text, the text with every node, and the JSON.
+std::vector<std::string> reported(const std::function<RewriteReport()>& rewrite) {
+  const LongCall call;
+  const RewriteReport report = rewrite();
+  return {report::rewrite_text(report, false), report::rewrite_text(report, true),
+          report::rewrite_json(report)};
+}
+
+std::vector<std::string> quantize_model(OpenModel& self, const std::string& output, const nb::dict& given) {
+  const RewriteOptions common = common_options(self, given);
+  QuantizeOptions options;
+  std::string method;
+  take(given, "method", method);
+  take(given, "percentile", options.calibration.percentile);
+  take(given, "max_error", options.max_error);
+  take(given, "keep_float", options.keep_float);
+  take(given, "float_weights", options.float_weights);
+  options.calibration.method = cli::parse_calibration_method(method);
+  return reported([&] { return quantize(self.flags.model, output, common, options); });
+}
+
+std::vector<std::string> strip_model(OpenModel& self, const std::string& output, const nb::dict& given) {
+  const RewriteOptions common = common_options(self, given);
+  StripQdqOptions options;
+  std::string cache;
+  take(given, "cache", cache);
+  take(given, "layer_precisions_file", options.layer_precisions_path);
+  take(given, "unit_add_scales", options.unit_add_scales);
+  return reported([&] { return strip_qdq(self.flags.model, output, cache, common, options); });
+}
+
+std::vector<std::string> prune_model(OpenModel& self, const std::string& output, const nb::dict& given) {
+  const RewriteOptions common = common_options(self, given);
+  cli::PruneCommand command{.flags = {.build = self.flags, .output = output}};
+  take(given, "pattern", command.pattern);
+  take(given, "channels", command.channels);
+  take(given, "speedup", command.speedup);
+  take(given, "align", command.align);
+  take(given, "tied", command.tied);
+  take(given, "only_if_faster", command.only_if_faster);
+  take(given, "no_permute", command.no_permute);
+  take(given, "skip", command.skip);
+  return reported([&] { return command.prune_with(common); });
+}
+
+std::vector<std::string> prepare_for_dla(OpenModel& self, const std::string& output, const nb::dict& given) {
+  const RewriteOptions common = common_options(self, given);
+  DlaPrepareOptions options;
+  take(given, "skip", options.skip);
+  take(given, "tolerance", options.tolerance);
+  return reported([&] { return dla_prepare(self.flags.model, output, common, options); });
+}
+
+}  // namespace
+
+void bind_rewrites(nb::module_& module) {
+  module.def("quantize", &quantize_model);
+  module.def("strip_qdq", &strip_model);
+  module.def("prune", &prune_model);
+  module.def("dla_prepare", &prepare_for_dla);
+}
+
+}  // namespace pumice::python
