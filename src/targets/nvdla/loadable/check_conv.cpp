@@ -120,6 +120,8 @@ void check_conv_shapes(Faults& faults, const Conv& conv) {
                   conv.dilation_x, conv.pad_left, conv.pad_right);
   check_conv_side(faults, "height", conv.src.height, conv.dst.height, kernel.height, conv.stride_y,
                   conv.dilation_y, conv.pad_top, conv.pad_bottom);
+  if (kernel.count * kernel.elements() > kMaxSimulatedBytes / 8)
+    faults.fatal(FaultKind::Unsimulated, "its {} weights are too many to simulate", kernel.count * kernel.elements());
   if (conv.compressed) {
     const Field mask = ceil_div(kernel.count * kernel.elements(), 8);
     const Field sizes = 4 * ceil_div(kernel.count, hardware.group_kernels(conv.out_precision));

@@ -20,7 +20,9 @@ constexpr std::array<Hardware, 3> kHardware{{
      .x_rate = 16, .y_rate = 4, .pdp_rate = 8, .cdp_rate = 8, .pdp_line_width = 128, .dram_gb_per_s = 20},
     {.name = "nv_small", .atomic_channels = 8, .atomic_kernels = 8, .atom_bytes = 8,
      .banks = 32, .bank_entries = 512, .entry_bytes = 8,
-     .x_rate = 1, .pdp_rate = 1, .cdp_rate = 1, .pdp_line_width = 128, .dram_gb_per_s = 1},
+     .x_rate = 1, .pdp_rate = 1, .cdp_rate = 1, .pdp_line_width = 128,
+     // Fitted: docs/nvdla.md says to what.
+     .dram_gb_per_s = 0.5},
 }};
 // clang-format on
 

@@ -58,7 +58,7 @@ class MomentGraph {
       if (node / kMoments != cycle.back()) cycle.push_back(node / kMoments);
     }
     if (cycle.size() > 1 && cycle.back() == cycle.front()) cycle.pop_back();
-    std::ranges::rotate(cycle, std::ranges::min_element(cycle));
+    std::rotate(cycle.begin(), std::ranges::min_element(cycle), cycle.end());
     return cycle;
   }
 
