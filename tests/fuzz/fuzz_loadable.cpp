@@ -16,7 +16,10 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
                                                unsigned seed) {
   namespace nvdla = pumice::nvdla;
   if (size < 64 || seed % 64 == 0) {
-    nvdla::Loadable loadable = nvdla::samples::random_sample(nvdla::all_hardware()[seed % 3], seed).loadable;
+    nvdla::Loadable loadable =
+        (seed % 7 == 0 ? nvdla::samples::random_image_sample : nvdla::samples::random_sample)(
+            nvdla::all_hardware()[seed % 3], seed)
+            .loadable;
     if (seed % 5 == 0) loadable.layout = nvdla::Layout::Old;
     return write_loadable(loadable).copy(reinterpret_cast<char*>(data), max_size);
   }

@@ -59,6 +59,8 @@ struct Sample {
 /// One or two random layers, of any engine and precision that `hardware` has. A seed gives the same sample
 /// everywhere.
 Sample random_sample(const Hardware& hardware, unsigned seed);
+/// Likewise, with a convolution of interleaved pixels first.
+Sample random_image_sample(const Hardware& hardware, unsigned seed);
 
 /// Reads the file, and runs it on each configuration that takes it and finds it small. Gives how many did.
 /// Only bad or unsupported input may be refused; all else is thrown on.

@@ -27,6 +27,35 @@ class RandomLayers {
     return {b_.finish(), input};
   }
 
+  Sample make_from_image() {
+    if (b_.precision == Precision::Int16) b_.precision = Precision::Int8;
+    const Field format = one_in(4) ? (is_float() ? 5 : 0) : is_float() ? 8 : pick(12, 15);
+    const Field components = pixel_layout(format).value_or(PixelLayout{}).components, height = pick(3, 9),
+                width = pick(3, 14);
+    Cube image = b_.input(components, height, round_up(width, 4));
+    image.width = width;
+    const Bytes input = elements(image.size / element_bytes(b_.precision), b_.precision);
+
+    Conv conv{.data_format = format};
+    const Field kernels = pick(1, 40), rows = pick(1, 3), columns = pick(1, 3);
+    place_windows(height, rows, conv.stride_y, conv.pad_top, conv.pad_bottom);
+    place_windows(width, columns, conv.stride_x, conv.pad_left, conv.pad_right);
+    if (!is_float()) {
+      conv.signed_pixels = one_in(2), conv.subtract_mean = one_in(2);
+      conv.mean = {pick(0, 99), pick(0, 99), pick(0, 99), pick(0, 99)};
+      conv.in_cvt = convertor();
+      conv.out_cvt.truncate = 7;
+    }
+    conv = b_.conv(image, kernels, rows, columns,
+                   elements(kernels * rows * columns * components, b_.precision), conv);
+    conv.kernel_width_csc = 1, conv.kernel_channel_csc = columns * components;
+    conv.entry_per_slice =
+        ceil_div((conv.pad_left + width + conv.pad_right) * components * element_bytes(b_.precision),
+                 b_.hardware.entry_bytes);
+    b_.output(sdp_layer(b_.add(conv).dst));
+    return {b_.finish(), input};
+  }
+
  private:
   Field pick(Field least, Field most) { return least + static_cast<Field>(random_() % (most - least + 1)); }
   bool one_in(Field count) { return pick(1, count) == 1; }
@@ -195,5 +224,9 @@ class RandomLayers {
 }  // namespace
 
 Sample random_sample(const Hardware& hardware, unsigned seed) { return RandomLayers(hardware, seed).make(); }
+
+Sample random_image_sample(const Hardware& hardware, unsigned seed) {
+  return RandomLayers(hardware, seed).make_from_image();
+}
 
 }  // namespace pumice::nvdla::samples

@@ -22,20 +22,31 @@ std::vector<Element> first_results(const Loadable& loadable, const Hardware& har
   return input;
 }
 
-/// Each figure is the fingerprint of what NVIDIA's runtime, firmware and C-model gave for these same files.
-TEST(NvdlaSimulator, RandomLayersGiveTheBitsOfNvidiasModel) {
-  for (const auto& [hardware, wanted] :
-       {std::pair(&nv_full(), "59b949b1ebf4a089da2446fbfecc6126"), {&nv_large(), "07ec1945eaacf848605b8044c7eedd41"}, {&nv_small(), "14d5a7ff0dfaa4037ea43c2a2ae9d882"}}) {
-    std::string outputs;
-    for (unsigned seed = 0; seed < 200; ++seed) {
-      const Sample sample = random_sample(*hardware, seed);
-      outputs += Simulator(read_loadable(write_loadable(sample.loadable)), *hardware)
-                     .run({&sample.input, 1})
-                     .at(0)
-                     .text();
-    }
-    EXPECT_EQ(fingerprint(outputs), wanted) << hardware->name;
+std::string fingerprint_of_outputs(const Hardware& hardware, unsigned seeds, const auto& make_sample) {
+  std::string outputs;
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    const Sample sample = make_sample(hardware, seed);
+    outputs += Simulator(read_loadable(write_loadable(sample.loadable)), hardware)
+                   .run({&sample.input, 1})
+                   .at(0)
+                   .text();
   }
+  return fingerprint(outputs);
+}
+
+// These fingerprints are of what NVIDIA's runtime, firmware and C-model gave for the same files. So the
+// samples cannot change unless that model is run again.
+TEST(NvdlaSimulator, RandomLayersGiveTheBitsOfNvidiasModel) {
+  EXPECT_EQ(fingerprint_of_outputs(nv_full(), 200, random_sample), "59b949b1ebf4a089da2446fbfecc6126");
+  EXPECT_EQ(fingerprint_of_outputs(nv_large(), 200, random_sample), "07ec1945eaacf848605b8044c7eedd41");
+  EXPECT_EQ(fingerprint_of_outputs(nv_small(), 200, random_sample), "14d5a7ff0dfaa4037ea43c2a2ae9d882");
+}
+
+TEST(NvdlaSimulator, RandomImageLayersGiveTheBitsOfNvidiasModel) {
+  EXPECT_EQ(fingerprint_of_outputs(nv_full(), 60, random_image_sample), "60bcca73b593da68d5db506e7a23156f");
+  EXPECT_EQ(fingerprint_of_outputs(nv_small(), 60, random_image_sample), "416ebe5ee186950b0068c4b46e7dd990");
+  EXPECT_EQ(Simulator(random_image_sample(nv_large(), 0).loadable, nv_large()).doubts().at(0).kind,
+            FaultKind::Hang);
 }
 
 TEST(NvdlaSimulator, IntegersRoundHalfAwayFromZeroAndSaturate) {

@@ -34,6 +34,8 @@ void check_conv_modes(Faults& faults, const Conv& conv) {
     faults.fatal(FaultKind::Unsimulated, "pixel format {} is not simulated", conv.data_format);
   } else if (conv.dilation_x != 1 || conv.dilation_y != 1) {
     faults.fatal(FaultKind::Feature, "a convolution of an image has no dilation");
+  } else if (hardware.name == nv_large().name) {
+    faults.doubt(FaultKind::Hang, "it reads an image, on which NVIDIA's C-model of nv_large hangs");
   }
 }
 
@@ -121,7 +123,8 @@ void check_conv_shapes(Faults& faults, const Conv& conv) {
   check_conv_side(faults, "height", conv.src.height, conv.dst.height, kernel.height, conv.stride_y,
                   conv.dilation_y, conv.pad_top, conv.pad_bottom);
   if (kernel.count * kernel.elements() > kMaxSimulatedBytes / 8)
-    faults.fatal(FaultKind::Unsimulated, "its {} weights are too many to simulate", kernel.count * kernel.elements());
+    faults.fatal(FaultKind::Unsimulated, "its {} weights are too many to simulate",
+                 kernel.count * kernel.elements());
   if (conv.compressed) {
     const Field mask = ceil_div(kernel.count * kernel.elements(), 8);
     const Field sizes = 4 * ceil_div(kernel.count, hardware.group_kernels(conv.out_precision));

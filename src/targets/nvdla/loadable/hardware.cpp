@@ -8,21 +8,20 @@
 namespace pumice::nvdla {
 namespace {
 
+// The memory rates are what is achieved, and are fitted: docs/nvdla.md says to what.
 // clang-format off
 constexpr std::array<Hardware, 3> kHardware{{
     {.name = "nv_full", .has_16_bit = true, .atomic_channels = 64, .atomic_kernels = 32, .atom_bytes = 32,
      .banks = 16, .bank_entries = 256, .entry_bytes = 128,
      .has_y_stage = true, .has_extras = true, .has_sram = true,
-     .x_rate = 16, .y_rate = 4, .pdp_rate = 8, .cdp_rate = 8, .pdp_line_width = 128, .dram_gb_per_s = 20},
+     .x_rate = 16, .y_rate = 4, .pdp_rate = 8, .cdp_rate = 8, .pdp_line_width = 128, .dram_gb_per_s = 17.8},
     {.name = "nv_large", .atomic_channels = 64, .atomic_kernels = 32, .atom_bytes = 32,
      .banks = 16, .bank_entries = 512, .entry_bytes = 64,
      .has_y_stage = true, .has_sram = true,
-     .x_rate = 16, .y_rate = 4, .pdp_rate = 8, .cdp_rate = 8, .pdp_line_width = 128, .dram_gb_per_s = 20},
+     .x_rate = 16, .y_rate = 4, .pdp_rate = 8, .cdp_rate = 8, .pdp_line_width = 128, .dram_gb_per_s = 17.8},
     {.name = "nv_small", .atomic_channels = 8, .atomic_kernels = 8, .atom_bytes = 8,
      .banks = 32, .bank_entries = 512, .entry_bytes = 8,
-     .x_rate = 1, .pdp_rate = 1, .cdp_rate = 1, .pdp_line_width = 128,
-     // Fitted: docs/nvdla.md says to what.
-     .dram_gb_per_s = 0.5},
+     .x_rate = 1, .pdp_rate = 1, .cdp_rate = 1, .pdp_line_width = 128, .dram_gb_per_s = 0.5},
 }};
 // clang-format on
 
