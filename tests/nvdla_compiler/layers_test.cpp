@@ -60,6 +60,17 @@ TEST(NvdlaLayers, ActivationsAfterAConvolution) {
   }
 }
 
+TEST(NvdlaLayers, SumsThatOnlyAFunctionReadsAreStoredOverTheRangeThatMatters) {
+  const Model model = one_layer({1, 9, 12, 12}, [](Net& g, ValueId x) {
+    return g.op(ScalarOp::Tanh, {times(g, g.convolution(x, 12), 30)});
+  });
+  const Outcome unfused = run_model(model, {nv_small(), Numbers::Calibrated}),
+                fused = run_model(model, {nv_large(), Numbers::Calibrated});
+  ASSERT_TRUE(is_right(unfused));
+  EXPECT_TRUE(mentions(unfused.said("nvdla-scale"), "in finer steps"));
+  EXPECT_LT(unfused.largest_error, 1.05 * fused.largest_error);
+}
+
 TEST(NvdlaLayers, TwoTensors) {
   for (const ScalarOp op : {ScalarOp::Add, ScalarOp::Sub, ScalarOp::Mul, ScalarOp::Max, ScalarOp::Min}) {
     for (const Shape& other : {Shape{2, 37, 4, 5}, Shape{2, 37, 1, 1}, Shape{2, 1, 4, 5}}) {

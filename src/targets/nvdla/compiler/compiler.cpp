@@ -109,8 +109,8 @@ class PieceCompiler {
           static_cast<double>(graph_.constant(node.inputs[1])->count() * element_bytes(facts.precision));
 
     if (facts.precision_note) notes.insert(notes.begin(), *facts.precision_note);
-    if (const Decision* borrowing = is_int8 ? analysis_.scales.borrowing(node.output()) : nullptr)
-      notes.push_back(*borrowing);
+    if (const Decision* note = is_int8 ? analysis_.scales.note_on(node.output()) : nullptr)
+      notes.push_back(*note);
     Origin unique;
     for (Decision& note : notes) unique.record(std::move(note));
     layer.decisions.insert(layer.decisions.end(), unique.decisions.begin(), unique.decisions.end());

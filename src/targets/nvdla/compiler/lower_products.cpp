@@ -1,5 +1,6 @@
 // Convolutions, transposed ones, and products with constant weights.
 #include <algorithm>
+#include <cmath>
 
 #include "base/errors.h"
 #include "passes/rewriting.h"
@@ -90,10 +91,23 @@ std::pair<Sweep, Sweep> filter_sweeps(const Window& window, const Tensor& weight
   return sweeps_of(window, std::span(weights.shape()).subspan(2));
 }
 
+void note_ties(Lowering& lowering, const Filter& filter, const Format& input, const Format& output) {
+  if (filter.scales.empty() || !input.is_integer()) return;
+  const double ratio = double{filter.scales[0]} * input.scale / output.scale;
+  const int bits = -std::ilogb(ratio);
+  if (bits > 0 && bits <= 10 && std::ldexp(ratio, bits) == 1)
+    lowering.assembler.note(
+        kPrecisionRule.declined(fmt::format("its scales are powers of two, so about 1 sum in {} lies halfway "
+                                            "between two codes; the NVDLA rounds those "
+                                            "away from zero, and ONNX to even",
+                                            1 << bits)));
+}
+
 View lower_product(Lowering& lowering, const View& input, const Filter& filter) {
   const Steps steps = lowering.chain().steps;
   if (!lowering.has_digits()) {
     const View output = lowering.destination();
+    note_ties(lowering, filter, input.format, output.format);
     convolve(lowering.assembler, input, filter, steps, output);
     return output;
   }

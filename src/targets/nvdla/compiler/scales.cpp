@@ -1,13 +1,16 @@
 #include "targets/nvdla/compiler/scales.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/errors.h"
 #include "base/reversed.h"
 #include "passes/rewriting.h"
 #include "plan/shared_scales.h"
 #include "runtime/activation.h"
+#include "targets/nvdla/compiler/assembler.h"
 #include "targets/nvdla/compiler/rules.h"
+#include "targets/nvdla/compiler/steps.h"
 
 namespace pumice::nvdla {
 namespace {
@@ -47,6 +50,7 @@ Scales::Scales(const Graph& graph, const TensorNumbers& calibration) : graph_(gr
     values.insert(values.end(), graph.node(id).outputs.begin(), graph.node(id).outputs.end());
   for (const ValueId value : values)
     if (const std::optional<float> scale = shared.of(value)) formats_[key(value)] = {Precision::Int8, *scale};
+  for (const ValueId value : values) narrow_to_reader(value);
   for (const ValueId value : reversed(values))
     if (!of(value)) take_from_readers(value);
   for (const NodeId id : order)
@@ -68,9 +72,40 @@ std::optional<Format> Scales::of(ValueId value) const {
   return found == formats_.end() ? std::nullopt : std::optional(found->second);
 }
 
-const Decision* Scales::borrowing(ValueId value) const {
-  const auto found = borrowings_.find(key(value));
-  return found == borrowings_.end() ? nullptr : &found->second;
+const Decision* Scales::note_on(ValueId value) const {
+  const auto found = notes_.find(key(value));
+  return found == notes_.end() ? nullptr : &found->second;
+}
+
+// A SiLU gives one code for all of its input's negative tail, and saturates on the other side. Where a
+// product stores its sums only for such a function, the codes are better spent on the range between.
+void Scales::narrow_to_reader(ValueId value) {
+  const std::optional<NodeId> producer = graph_.producer(value), id = graph_.only_user(value);
+  if (!producer || !id || !is_product(graph_.node(*producer)) || graph_.type(value).quantization) return;
+  const Node& reader = graph_.node(*id);
+  const Expr* expr = reader.as<Pointwise>() && reader.inputs.size() == 1 ? result_expr(reader) : nullptr;
+  const std::optional<Format> own = of(value), result = expr != nullptr ? of(reader.output()) : std::nullopt;
+  if (!own || !result || expr->terms[0].op != ScalarOp::Operand) return;
+  const std::optional<Function> function =
+      function_between(*expr, 0, static_cast<int>(expr->terms.size()) - 1);
+  if (!function) return;
+  const auto last_change = [&](int end) {
+    const auto code_at = [&](int code) {
+      return stored_bits((*function)(code * double{own->scale}), *result);
+    };
+    const int inward = end < 0 ? 1 : -1, outermost = code_at(end);
+    while (end + inward != 0 && code_at(end + inward) == outermost) end += inward;
+    return end;
+  };
+  const int low = last_change(-128), high = last_change(127);
+  // A step to spare keeps both ends in range after the zero point is rounded.
+  const float share = static_cast<float>(high - low) / 254;
+  if (share > 0.75F) return;
+  formats_[key(value)] = {Precision::Int8, own->scale * share,
+                          static_cast<std::int32_t>(std::ceil(-low / share)) - 128};
+  notes_[key(value)] = kScaleRule.applied(fmt::format(
+      "{} is stored from {:.4g} to {:.4g} only, in finer steps: {} gives the same for whatever lies beyond",
+      value_text(graph_, value), low * double{own->scale}, high * double{own->scale}, node_text(reader)));
 }
 
 void Scales::take_from_readers(ValueId value) {
@@ -86,7 +121,7 @@ void Scales::take_from_readers(ValueId value) {
     if (!format || !(has_one_reader ? commutes : keeps_values)) continue;
     formats_[key(value)] = *format;
     if (!has_one_reader)
-      borrowings_[key(value)] = kScaleRule.applied(fmt::format(
+      notes_[key(value)] = kScaleRule.applied(fmt::format(
           "{} is stored with the scale {:.6g}, which the model gives it for one of its readers only",
           value_text(graph_, value), format->scale));
     return;
@@ -110,7 +145,7 @@ void Scales::take_from_inputs(const Node& node) {
     return;
   formats_[key(node.output())] = *coarsest;
   if (takes_means(node) && selected_inputs(graph_, node).empty())
-    borrowings_[key(node.output())] = kScaleRule.applied(
+    notes_[key(node.output())] = kScaleRule.applied(
         fmt::format("{} has no scale, and takes {:.6g} from {}, which bounds it",
                     value_text(graph_, node.output()), coarsest->scale, value_text(graph_, parts[0])));
 }

@@ -18,17 +18,18 @@ class Scales {
   Scales(const Graph& graph, const TensorNumbers& calibration);
 
   std::optional<Format> of(ValueId value) const;
-  /// Set if the tensor is rounded where the model does not say so.
-  const Decision* borrowing(ValueId value) const;
+  /// Set if the tensor is rounded otherwise than the model or the calibration says.
+  const Decision* note_on(ValueId value) const;
 
  private:
   std::string key(ValueId value) const;
+  void narrow_to_reader(ValueId value);
   void take_from_readers(ValueId value);
   void take_from_inputs(const Node& node);
 
   const Graph& graph_;
   std::map<std::string, Format> formats_;
-  std::map<std::string, Decision> borrowings_;
+  std::map<std::string, Decision> notes_;
 };
 
 }  // namespace pumice::nvdla
