@@ -1,5 +1,7 @@
 #include "base/record.h"
 
+#include <bit>
+
 #include "base/errors.h"
 #include "base/record_fields.h"
 
@@ -15,28 +17,28 @@ void require_record_kind(bool holds, std::string_view expected) {
 Record Record::integer(std::int64_t value) {
   Record record;
   record.kind_ = Kind::Integer;
-  record.integer_ = value;
+  record.number_ = value;
   return record;
 }
 
 Record Record::real(double value) {
   Record record;
   record.kind_ = Kind::Real;
-  record.real_ = value;
+  record.number_ = std::bit_cast<std::int64_t>(value);
   return record;
 }
 
 Record Record::text(std::string value) {
   Record record;
   record.kind_ = Kind::Text;
-  record.text_ = std::move(value);
+  record.content_ = std::make_shared<std::string>(std::move(value));
   return record;
 }
 
 Record Record::blob(Bytes value) {
   Record record;
   record.kind_ = Kind::Blob;
-  record.blob_ = std::move(value);
+  record.content_ = std::make_shared<Bytes>(std::move(value));
   return record;
 }
 
@@ -54,50 +56,61 @@ Record Record::table() {
 
 std::int64_t Record::as_integer() const {
   require_record_kind(kind_ == Kind::Integer, "an integer");
-  return integer_;
+  return number_;
 }
 
 double Record::as_real() const {
   require_record_kind(kind_ == Kind::Real, "a real number");
-  return real_;
+  return std::bit_cast<double>(number_);
 }
 
 const std::string& Record::as_text() const {
   require_record_kind(kind_ == Kind::Text, "text");
-  return text_;
+  return content<std::string>();
 }
 
 const Bytes& Record::as_blob() const {
   require_record_kind(kind_ == Kind::Blob, "data");
-  return blob_;
+  return content<Bytes>();
 }
 
 const std::vector<Record>& Record::items() const {
   require_record_kind(kind_ == Kind::List || kind_ == Kind::Table, "a list");
-  return items_;
+  static const std::vector<Record> kNone;
+  return content_ ? content<Parts>().items : kNone;
 }
 
 const std::vector<std::string>& Record::keys() const {
   require_record_kind(kind_ == Kind::Table, "a table");
-  return keys_;
+  static const std::vector<std::string> kNone;
+  return content_ ? content<Parts>().keys : kNone;
 }
 
 const Record* Record::find(std::string_view key) const {
-  for (std::size_t i = 0; i < keys().size(); ++i) {
-    if (keys_[i] == key) return &items_[i];
+  const std::vector<std::string>& names = keys();
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (names[i] == key) return &items()[i];
   }
   return nullptr;
 }
 
+Record::Parts& Record::own_parts() {
+  if (content_.use_count() != 1) content_ = std::make_shared<Parts>(content_ ? content<Parts>() : Parts());
+  return *static_cast<Parts*>(content_.get());
+}
+
 void Record::append(Record item) {
   ensure(kind_ == Kind::List, "only a list record can be appended to");
-  items_.push_back(std::move(item));
+  own_parts().items.push_back(std::move(item));
 }
 
 void Record::add(std::string_view key, Record item) {
   ensure(kind_ == Kind::Table, "only a table record has keys");
-  keys_.emplace_back(key);
-  items_.push_back(std::move(item));
+  Parts& parts = own_parts();
+  // Most structures have about this many fields.
+  if (parts.keys.empty()) parts.keys.reserve(4), parts.items.reserve(4);
+  parts.keys.emplace_back(key);
+  parts.items.push_back(std::move(item));
 }
 
 void damaged_record(std::string_view cause) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,13 +42,22 @@ class Record {
   void add(std::string_view key, Record item);
 
  private:
+  struct Parts {
+    std::vector<std::string> keys;
+    std::vector<Record> items;
+  };
+
+  template <class Content>
+  const Content& content() const {
+    return *static_cast<const Content*>(content_.get());
+  }
+  Parts& own_parts();
+
   Kind kind_ = Kind::Null;
-  std::int64_t integer_ = 0;
-  double real_ = 0;
-  std::string text_;
-  Bytes blob_;
-  std::vector<std::string> keys_;
-  std::vector<Record> items_;
+  /// An integer, or the bits of a real.
+  std::int64_t number_ = 0;
+  /// A std::string, Bytes or Parts. Copies share it until one of them changes.
+  std::shared_ptr<void> content_;
 };
 
 [[noreturn]] void damaged_record(std::string_view cause);

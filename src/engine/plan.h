@@ -73,11 +73,14 @@ struct Segment {
 struct ShapeCondition {
   Dim a, b;
   std::string node;
+  /// Instead, `a` is a padded input's size, and must be at least the window's, `b`.
+  bool is_window = false;
 
   void fields(auto&& visit) {
     visit("a", a);
     visit("b", b);
     visit("node", node);
+    visit("is_window", is_window);
   }
 };
 

@@ -2,28 +2,23 @@
 
 #include <algorithm>
 
-#include "base/record_fields.h"
+#include "ir/field_leaves.h"
 
 namespace pumice {
 namespace {
 
 template <class Field>
 void list_field_symbols(const Field& field, std::vector<int>& indices) {
-  if constexpr (std::is_same_v<Field, Dim>) {
-    field.list_symbols(indices);
-  } else if constexpr (std::is_same_v<Field, Custom>) {
-    // Its sizes are all in its outputs' types.
-  } else if constexpr (std::is_same_v<Field, Subgraph>) {
-    const Graph& inner = *field.graph;
-    for (int i = 0; i < inner.node_count(); ++i)
-      if (!inner.is_removed(NodeId{i}))
-        for (const int index : symbols_used_by(inner, inner.node(NodeId{i}))) indices.push_back(index);
-  } else if constexpr (detail::kIs<Field, std::vector>) {
-    for (const auto& item : field) list_field_symbols(item, indices);
-  } else if constexpr (std::is_class_v<Field> && !detail::kIs<Field, std::optional>) {
-    const_cast<Field&>(field).fields(
-        [&](std::string_view /*key*/, const auto& inner) { list_field_symbols(inner, indices); });
-  }
+  for_each_leaf(field, [&]<class Leaf>(const Leaf& leaf) {
+    if constexpr (std::is_same_v<Leaf, Dim>) {
+      leaf.list_symbols(indices);
+    } else if constexpr (std::is_same_v<Leaf, Subgraph>) {
+      const Graph& inner = *leaf.graph;
+      for (int i = 0; i < inner.node_count(); ++i)
+        if (!inner.is_removed(NodeId{i}))
+          for (const int index : symbols_used_by(inner, inner.node(NodeId{i}))) indices.push_back(index);
+    }
+  });
 }
 
 bool may_set_symbols(const Node& node) {

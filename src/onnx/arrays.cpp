@@ -44,7 +44,7 @@ Array checked_copy(Array x, const Shape& shape, bool broadcasts) {
     agrees = agrees ? *agrees & fits : fits;
   }
   const Scalar element = f.at(x, at);
-  return builder.store_as(f.loops(shape, agrees ? apply(ScalarOp::Checked, {element, *agrees}) : element),
+  return builder.store_as(f.loops(shape, agrees ? checked(element, *agrees, RunCheck::SizesAgree) : element),
                           x.type());
 }
 
@@ -243,13 +243,13 @@ Dim as_size(Array count, const Dim& most) {
   if (const std::optional<Shape> known = count.builder->known_dims(to_scalar(count))) return known->front();
   Formula f(count);
   const Scalar wanted = cast(f.only(count), DataType::Int64);
-  const Scalar checked = apply(ScalarOp::Checked, {wanted, f.is_inside(wanted, most + 1)});
-  return true_positions(f.loops({most}, cast(f.coordinate(0), DataType::Int64) < checked)).dim(0);
+  const Scalar size = checked(wanted, f.is_inside(wanted, most + 1), RunCheck::SizeInRange);
+  return true_positions(f.loops({most}, cast(f.coordinate(0), DataType::Int64) < size)).dim(0);
 }
 
-Array provided_that(Array x, Array holds) {
+Array provided_that(Array x, Array holds, RunCheck check) {
   Formula f(x);
-  return x.builder->store_as(f.pointwise(apply(ScalarOp::Checked, {f(x), f(to_scalar(holds))})), x.type());
+  return x.builder->store_as(f.pointwise(checked(f(x), f(to_scalar(holds)), check)), x.type());
 }
 
 Ints axis_range(int first, int end) {

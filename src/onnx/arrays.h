@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/expr_builder.h"
+#include "ir/run_checks.h"
 #include "onnx/builder.h"
 
 namespace pumice {
@@ -82,7 +83,7 @@ Array true_positions(Array mask);
 /// An integer of one element, between 0 and `most`, as a size: even one that only the run can tell.
 Dim as_size(Array count, const Dim& most);
 /// `x`, in a run that fails unless the one-element Bool `holds` is true.
-Array provided_that(Array x, Array holds);
+Array provided_that(Array x, Array holds, RunCheck check);
 
 /// first, first + 1, ..., end - 1.
 Ints axis_range(int first, int end);

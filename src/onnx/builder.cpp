@@ -162,7 +162,7 @@ Arrays Builder::checked_where_sizes_are_assumed(const Op& op, Arrays inputs) {
   if (!agree) return inputs;
   const Array holds = f.loops({}, *agree);
   for (Array& input : inputs) {
-    if (!is_constant(input)) input = provided_that(input, holds);
+    if (!is_constant(input)) input = provided_that(input, holds, RunCheck::SizesAgree);
   }
   return inputs;
 }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "onnx/limits.h"
 #include "onnx/model.h"
+#include "onnx/varint.h"
 
 namespace pumice::onnx {
 namespace {
@@ -98,17 +99,6 @@ std::optional<FileKind> text_kind(std::string_view contents) {
   if (text.starts_with("{") || text.starts_with("ir_version")) {
     return FileKind{"model-not-onnx", "text (JSON or protobuf's text form)",
                     "give a binary model, as onnx.save writes for a name that ends in .onnx"};
-  }
-  return std::nullopt;
-}
-
-std::optional<std::uint64_t> take_varint(std::string_view& bytes) {
-  std::uint64_t number = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<std::uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    number |= std::uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return number;
   }
   return std::nullopt;
 }

@@ -1,7 +1,7 @@
 #include <bit>
 #include <unordered_map>
 
-#include "base/record_fields.h"
+#include "ir/field_leaves.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
 
@@ -10,24 +10,26 @@ namespace {
 
 const Rule kCommonNodes("common-nodes", "Of nodes that compute the same from the same inputs, one stays.");
 
+template <class Leaf>
+std::uint64_t bits_to_hash(const Leaf& leaf) {
+  if constexpr (std::is_floating_point_v<Leaf>) {
+    return std::bit_cast<std::uint64_t>(double{leaf});
+  } else if constexpr (std::is_same_v<Leaf, std::string>) {
+    return std::hash<std::string>()(leaf);
+  } else if constexpr (std::is_same_v<Leaf, Dim>) {
+    return leaf.is_static() ? leaf.value() : -1;
+  } else if constexpr (std::is_same_v<Leaf, Subgraph>) {
+    return 0;
+  } else {
+    return static_cast<std::uint64_t>(leaf);
+  }
+}
+
 template <class Field>
 void mix_into(std::uint64_t& hash, const Field& field) {
-  if constexpr (std::is_integral_v<Field> || std::is_enum_v<Field>) {
-    hash = std::rotl((hash ^ static_cast<std::uint64_t>(field)) * 0x9e3779b97f4a7c15, 29);
-  } else if constexpr (std::is_same_v<Field, Custom>) {
-    // Their inputs tell such nodes apart well enough.
-  } else if constexpr (std::is_floating_point_v<Field>) {
-    mix_into(hash, std::bit_cast<std::uint64_t>(double{field}));
-  } else if constexpr (std::is_same_v<Field, Dim>) {
-    mix_into(hash, field.is_static() ? field.value() : -1);
-  } else if constexpr (detail::kIs<Field, std::vector>) {
-    for (const auto& item : field) mix_into(hash, item);
-  } else if constexpr (detail::kIs<Field, std::optional>) {
-    if (field) mix_into(hash, *field);
-  } else if constexpr (!std::is_same_v<Field, Subgraph>) {
-    const_cast<Field&>(field).fields(
-        [&](std::string_view /*key*/, const auto& inner) { mix_into(hash, inner); });
-  }
+  for_each_leaf(field, [&](const auto& leaf) {
+    hash = std::rotl((hash ^ bits_to_hash(leaf)) * 0x9e3779b97f4a7c15, 29);
+  });
 }
 
 std::uint64_t node_hash(const Graph& graph, const Node& node) {
@@ -42,6 +44,7 @@ std::uint64_t node_hash(const Graph& graph, const Node& node) {
 
 bool merge_common_nodes(Graph& graph) {
   std::unordered_map<std::uint64_t, NodeId> seen;
+  seen.reserve(graph.node_count());
   RemovedNodes merged;
   const bool changed = rewrite_each_node(graph, [&](NodeId id) {
     const Node& node = graph.node(id);

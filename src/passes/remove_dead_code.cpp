@@ -14,7 +14,9 @@ const Rule kDeadCode("dead-code", "A node that no output needs is removed.");
 void remove_dead_code(Graph& graph) {
   std::vector<bool> needed(graph.node_count());
   for (const NodeId id : graph.needed_nodes()) needed[static_cast<int>(id)] = true;
-  std::vector<NodeId> dead = graph.order();
+  std::vector<NodeId> dead;
+  for (int index = 0; index < graph.node_count() && dead.empty(); ++index)
+    if (!needed[index] && !graph.is_removed(NodeId{index})) dead = graph.order();
   std::erase_if(dead, [&](NodeId id) { return needed[static_cast<int>(id)]; });
 
   RemovedNodes removed;

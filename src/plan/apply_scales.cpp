@@ -107,7 +107,8 @@ class ScaleApplier {
     if (!scales_.of(data))
       return kInt8Scale.declined(
           fmt::format("it runs in floating point, because {} has no scale", value_text(graph_, data)),
-          "give that tensor a scale, with `pumice calibrate` and --calib, or with Q/DQ nodes");
+          "give that tensor a scale, with `pumice calibrate` and --calib, or as Q/DQ nodes with `pumice "
+          "quantize`");
     if (node.as<Conv>() && !graph_.producer(data) &&
         graph_.type(data).shape[1].upper_bound(graph_.symbols) < 4)
       return kInt8FirstLayer.declined(fmt::format("it reads the {} channel(s) of {} as floats",

@@ -9,6 +9,7 @@
 #include "plan/layer_precisions.h"
 #include "plan/link_layers.h"
 #include "plan/sparsity.h"
+#include "plan/window_conditions.h"
 #include "runtime/program.h"
 #include "targets/dla/compile.h"
 #include "targets/dla/profiles/profile.h"
@@ -103,6 +104,7 @@ Plan compile(Graph graph, const BuildOptions& options) {
   settled.calib = usable_scales(graph, settled);
 
   Plan plan{.symbols = graph.symbols, .conditions = shape_conditions(graph)};
+  add_window_conditions(graph, plan.conditions);
   for (const ValueId input : graph.inputs())
     plan.inputs.push_back({graph.value(input).name, graph.type(input)});
   for (const Output& output : graph.outputs())

@@ -1,11 +1,13 @@
 #include "plan/describe_layer.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/errors.h"
 #include "passes/rewriting.h"
 #include "plan/sparsity.h"
+#include "runtime/activation.h"
 
 namespace pumice {
 namespace {
@@ -13,6 +15,11 @@ namespace {
 const Rule kSparseLeftOperand(
     "sparse-left-operand",
     "A matrix product has sparse kernels only for weights that are its right operand.");
+
+const Rule kDeadChannels(
+    "dead-channels",
+    "A filter whose weights, with its batch norm folded in, are all near zero gives a constant. It is still "
+    "computed, and the next layer still reads it, until it is pruned.");
 
 std::string storage_precision(const Type& type) {
   switch (type.element) {
@@ -82,13 +89,8 @@ double traffic_bytes(const Graph& graph, const Node& node) {
 
 std::vector<LayerTensor> layer_tensors(const Graph& graph, std::span<const ValueId> ids) {
   std::vector<LayerTensor> tensors;
-  for (const ValueId id : ids) {
-    const Value& value = graph.value(id);
-    if (value.constant) continue;
-    tensors.push_back(
-        {value.name.empty() ? fmt::format("%{}", static_cast<int>(id)) : value.name, value.type.element});
-    for (const Dim& size : value.type.shape) tensors.back().shape.push_back(size.optimum(graph.symbols));
-  }
+  for (const ValueId id : ids)
+    if (!graph.constant(id)) tensors.push_back(layer_tensor(graph, id));
   return tensors;
 }
 
@@ -124,7 +126,51 @@ std::optional<LayerWindow> layer_window(const Graph& graph, const Node& node) {
   return std::nullopt;
 }
 
+/// The sum of the squares of each filter's weights.
+std::vector<double> filter_energies(const Graph& graph, const Node& node) {
+  const Tensor weights = decoded_constant(graph, node.inputs[1]);
+  const int axis = filter_axis(graph, node);
+  const std::int64_t filters = weights.shape()[axis],
+                     run = element_count(std::span(weights.shape()).subspan(axis + 1));
+  std::vector<double> energies(filters);
+  const float* next = weights.elements<float>().data();
+  for (std::int64_t block = 0; block < weights.count(); block += filters * run)
+    for (double& energy : energies)
+      for (std::int64_t i = 0; i < run; ++i, ++next) energy += *next * *next;
+  return energies;
+}
+
+std::optional<Decision> dead_channels(const Graph& graph, const Node& node, const Layer& layer) {
+  // A transposed convolution's phases have zero filters of Pumice's own making.
+  const auto is_transposed = [](const Source& source) { return source.op_type == "ConvTranspose"; };
+  if (layer.output_channels <= 1 || graph.type(node.inputs[1]).computed_as() != DataType::Float32 ||
+      graph.is_output(node.output()) || node.as<ConvTranspose>() ||
+      std::ranges::any_of(node.origin.sources, is_transposed))
+    return std::nullopt;
+  constexpr double kDeadEnergy = 1e-6, kLeastShare = 0.05;
+  const std::vector<double> energies = filter_energies(graph, node);
+  const auto filters = static_cast<double>(energies.size());
+  const double typical = std::accumulate(energies.begin(), energies.end(), 0.0) / filters;
+  const auto dead =
+      std::ranges::count_if(energies, [&](double energy) { return energy <= kDeadEnergy * typical; });
+  const double share = static_cast<double>(dead) / filters;
+  if (share < kLeastShare) return std::nullopt;
+  Decision decision = kDeadChannels.declined(
+      fmt::format("{} of the {} filters of {} are near zero, and are still computed", dead, energies.size(),
+                  value_text(graph, node.inputs[1])),
+      "remove them with `pumice prune MODEL --channels dead -o OUT.onnx`, which keeps the answers");
+  decision.extra_bytes = share * layer.bytes;
+  return decision;
+}
+
 }  // namespace
+
+LayerTensor layer_tensor(const Graph& graph, ValueId id) {
+  const Value& value = graph.value(id);
+  LayerTensor tensor{activation_name(value.name, static_cast<int>(id)), value.type.element};
+  for (const Dim& size : value.type.shape) tensor.shape.push_back(size.optimum(graph.symbols));
+  return tensor;
+}
 
 Layer describe_layer(const Graph& graph, const Node& node) {
   Layer layer{.name = node.origin.name(),
@@ -138,6 +184,8 @@ Layer describe_layer(const Graph& graph, const Node& node) {
   layer.inputs = layer_tensors(graph, node.inputs);
   layer.outputs = layer_tensors(graph, node.outputs);
   count_channels(graph, node, layer);
+  if (std::optional<Decision> dead = dead_channels(graph, node, layer))
+    layer.decisions.push_back(std::move(*dead));
   layer.window = layer_window(graph, node);
   if (std::optional<Decision> pattern = find_two_of_four(graph, node)) {
     layer.sparsity = LayerSparsity{.pattern = pattern->applied};

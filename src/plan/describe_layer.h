@@ -9,4 +9,6 @@ namespace pumice {
 /// its weights are 2:4. The target adds the device, the kernel, the time and the rest of the sparsity.
 Layer describe_layer(const Graph& graph, const Node& node);
 
+LayerTensor layer_tensor(const Graph& graph, ValueId id);
+
 }  // namespace pumice

@@ -31,7 +31,7 @@ std::optional<Decision> why_not_int8_form(const Graph& graph, const Node& node, 
   if (node.as<ConvTranspose>()) return declined("this device has no INT8 transposed convolution");
   if (!data.quantization)
     return declined(fmt::format("{} has no scale", value_text(graph, node.inputs[0])),
-                    "put Q/DQ nodes on that tensor too");
+                    "put Q/DQ nodes on that tensor too, as `pumice quantize` does");
   if (data.element != DataType::Int8)
     return declined(fmt::format("{} must stay {}", value_text(graph, node.inputs[0]), name_of(data.element)));
   if (!graph.constant(node.inputs[1])) return declined(fmt::format("{} is not a constant", name));
@@ -135,7 +135,8 @@ void explain_float_round_trips(Graph& graph) {
     Decision decision = kRoundTrip.declined(
         fmt::format("{} is stored as {}, which moves at least {} more: {}", value_text(graph, node.output()),
                     name_of(type.element), bytes_text(extra), cause),
-        "give every reader of that tensor, residual adds and pools included, Q/DQ nodes of one scale");
+        "give every reader of that tensor Q/DQ nodes of one scale, or let the engine share the scales: "
+        "`pumice strip-qdq MODEL -o OUT.onnx --cache CACHE`, then build with --precision int8 --calib CACHE");
     decision.extra_bytes = extra;
     graph.origin(id).record(std::move(decision));
   }

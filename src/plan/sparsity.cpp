@@ -186,11 +186,14 @@ std::optional<Decision> find_two_of_four(const Graph& graph, const Node& node) {
     if (const std::optional<std::string> other = other_sparse_axis(weights, place->axis, output_axis))
       return kSparsePattern.declined(
           fmt::format("{}; the pattern holds along {}", found, *other),
-          fmt::format("prune along the input channels, axis {}, instead", place->axis));
+          fmt::format("prune along the input channels, axis {}, instead: `pumice prune MODEL --pattern 2:4 "
+                      "-o OUT.onnx`, best from the dense weights",
+                      place->axis));
   // A layer that was never pruned needs no advice.
   const bool was_pruned = 2 * broken.count < weights.count() / 4;
-  return kSparsePattern.declined(
-      found, was_pruned ? "prune it to 2:4 again after fine-tuning, or use --sparsity force" : "");
+  return kSparsePattern.declined(found, was_pruned ? "prune it again with `pumice prune MODEL --pattern 2:4 "
+                                                     "-o OUT.onnx`, or build with --sparsity force"
+                                                   : "");
 }
 
 std::optional<Decision> check_two_of_four(const Graph& graph, const Node& node) {

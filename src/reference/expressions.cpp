@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/run_checks.h"
 #include "ir/scalar_math.h"
 #include "reference/primitives.h"
 
@@ -70,7 +71,8 @@ class ExprEvaluator {
       case ScalarOp::Load: return load(term, out);
       case ScalarOp::Checked:
         return fill(out, [&](auto i) {
-          if (arg(term, 1)[i].integer == 0) call_.index_out_of_range();
+          if (arg(term, 1)[i].integer == 0)
+            run_check_failed(static_cast<RunCheck>(term.index), call_.node.origin.name());
           return arg(term, 0)[i];
         });
       case ScalarOp::Select:

@@ -6,6 +6,7 @@
 #include "base/interruption.h"
 #include "base/text.h"
 #include "ir/custom_operators.h"
+#include "ir/run_checks.h"
 #include "ir/storage.h"
 #include "reference/primitives.h"
 
@@ -146,11 +147,7 @@ void check_assumed_sizes(const Call& call) {
 
 }  // namespace
 
-void Call::index_out_of_range() const {
-  throw Error(ErrorKind::RunFailed, "index-out-of-range",
-              fmt::format("{}: an index is out of range", in_quotes(node.origin.name())),
-              "check the inputs that the layer takes its indices from");
-}
+void Call::index_out_of_range() const { run_check_failed(RunCheck::Index, node.origin.name()); }
 
 TensorList run_node(const Graph& graph, const Node& node, std::span<const Tensor> inputs,
                     Ints& symbol_values) {

@@ -157,9 +157,11 @@ std::string odd_layers_text(const Explanation& explanation, std::string_view whi
   for (const std::size_t index :
        std::span(finding->layers).first(std::min(finding->layers.size(), kOddLayersShown))) {
     const Layer& layer = explanation.layers[index];
-    text += fmt::format("  {}: {}\n", in_quotes(layer_label(layer)), odd_widths_text(layer));
+    const auto odd = std::find_if(layer.decisions.begin(), layer.decisions.end(),
+                                  [](const Decision& decision) { return decision.rule == "odd-widths"; });
+    text += paragraph("  ", fmt::format("{}: {}", in_quotes(layer_label(layer)), odd->why));
   }
-  return text;
+  return text + paragraph("  fix: ", finding->decision.fix);
 }
 
 }  // namespace

@@ -10,6 +10,8 @@
 #include "report/benchmark.h"
 #include "report/dla.h"
 #include "report/summary.h"
+#include "runtime/engine_state.h"
+#include "targets/cpu/module.h"
 
 namespace pumice::report {
 namespace {
@@ -32,7 +34,16 @@ constexpr std::int64_t kMostImageChannels = 4;
 /// A cost below this share of the engine's time is no finding.
 constexpr double kNegligibleShare = 0.005;
 
-std::optional<Decision> odd_widths_decision(const Layer& layer, const Roofline& roofline) {
+bool writes_output(const Layer& layer, const Engine& engine) {
+  return std::any_of(layer.outputs.begin(), layer.outputs.end(), [&](const LayerTensor& tensor) {
+    return std::any_of(engine.outputs().begin(), engine.outputs().end(),
+                       [&](const TensorInfo& output) { return output.name == tensor.name; });
+  });
+}
+
+std::optional<Decision> odd_widths_decision(Layer layer, const Roofline& roofline, const Engine& engine) {
+  // Nor is the number of classes the user's to choose.
+  if (writes_output(layer, engine) && layer.output_channels > 1) layer.output_channels = kMostImageChannels;
   const std::string widths = odd_widths_text(layer);
   if (widths.empty() || padding_share(layer) == 0) return std::nullopt;
   const std::int64_t step = layer.precision == "int8" ? 32 : 16;
@@ -44,19 +55,22 @@ std::optional<Decision> odd_widths_decision(const Layer& layer, const Roofline& 
   const double waste =
       std::min(padding_share(layer), 1 - filled(layer.input_channels) * filled(layer.output_channels));
   Decision decision = kOddWidthsRule.declined(
-      fmt::format("it has {}; {:.0f}% of its arithmetic is padding", widths, 100 * padding_share(layer)),
-      fmt::format("prune or design to multiples of {}: the next one up adds almost no time", step));
+      fmt::format("it has {}, so {:.0f}% of its arithmetic is on padded channels", widths, 100 * waste),
+      fmt::format(
+          "prune to multiples of {0}, with `pumice prune MODEL --channels RATIO --align {0} -o OUT.onnx`; "
+          "the next multiple up adds almost no time",
+          step));
   decision.cost_ms = waste * std::max(0.0, layer.time_ms - limits_of(layer, roofline).launch_ms);
   return decision;
 }
 
 std::optional<Decision> small_layer_decision(const Layer& layer, const Roofline& roofline) {
   if (bound_of(layer, roofline) != Bound::Launch) return std::nullopt;
-  Decision decision = kSmallLayersRule.declined(
-      fmt::format(
-          "it has less work than the {:g} us that any kernel takes on {}, so fewer channels gain little",
-          roofline.launch_us, roofline.device),
-      "run a larger batch, which shares that time among more samples");
+  Decision decision =
+      kSmallLayersRule.declined(fmt::format("it has less work than the {:g} us that any kernel takes on {}, "
+                                            "so pruning, sparsity and INT8 gain little",
+                                            roofline.launch_us, roofline.device),
+                                "run a larger batch, which shares that time among more samples");
   decision.cost_ms = std::min(layer.time_ms, roofline.launch_us / 1000);
   return decision;
 }
@@ -80,9 +94,16 @@ std::optional<Decision> fp32_product_decision(const Layer& layer, const Roofline
 
 /// Adds the decisions that follow from the layer's time, and turns costs in bytes into time.
 void review_layer(Layer& layer, const Explanation& explanation) {
-  const Roofline& roofline = roofline_of(explanation.engine, layer.device);
+  const Roofline& roofline = roofline_of(explanation, layer);
   for (Decision& decision : layer.decisions) {
     if (decision.applied || decision.cost_ms > 0 || decision.extra_bytes == 0) continue;
+    // A node that could not join the layer before it has joined one with weights after all.
+    if (decision.rule == "fuse-epilogue" && layer.sparsity) continue;
+    if (decision.rule == "dead-channels") {
+      decision.cost_ms = std::min(decision.extra_bytes / layer.bytes, 1.0) *
+                         std::max(0.0, layer.time_ms - roofline.launch_us / 1000);
+      continue;
+    }
     decision.cost_ms = roofline.memory_gb_per_s > 0 ? decision.extra_bytes / roofline.memory_gb_per_s / 1e6
                                                     : layer.time_ms * decision.extra_bytes /
                                                           std::max(layer.bytes, decision.extra_bytes);
@@ -92,7 +113,7 @@ void review_layer(Layer& layer, const Explanation& explanation) {
   const auto add = [&](const std::optional<Decision>& decision) {
     if (decision) layer.decisions.push_back(*decision);
   };
-  add(odd_widths_decision(layer, roofline));
+  if (padding_share(layer) > 0) add(odd_widths_decision(layer, roofline, explanation.engine));
   add(small_layer_decision(layer, roofline));
   if (explanation.engine.build_options().precision == Precision::Fp32)
     add(fp32_product_decision(layer, roofline));
@@ -135,11 +156,11 @@ std::vector<Finding> gather_findings(const std::vector<Layer>& layers,
 /// A finding whose cost is not known is taken to cost a part of its layers' time.
 double finding_weight(const Finding& finding, const std::vector<Layer>& layers) {
   if (finding.decision.cost_ms > 0) return finding.decision.cost_ms;
-  // These are about this machine, and the user asked about the model.
-  if (finding.decision.rule == "device" || finding.decision.rule == "gpu-tuning") return 0;
+  if (is_about_machine(finding)) return 0;
   double ms = finding.layers.empty() ? total_ms(layers) : 0;
   for (const std::size_t index : finding.layers) ms += layers[index].time_ms;
-  return ms / 4;
+  // Whoever pruned a model first wants to know why that is not used.
+  return finding.decision.rule.starts_with("sparse-") && !finding.layers.empty() ? ms : ms / 4;
 }
 
 }  // namespace
@@ -151,6 +172,15 @@ std::string_view name_of(Bound bound) {
     case Bound::Launch: return "launch";
   }
   return "unknown";
+}
+
+const Roofline& roofline_of(const Explanation& explanation, const Layer& layer) {
+  return layer.device == explanation.engine.device() ? explanation.roofline
+                                                     : roofline_of(explanation.engine, layer.device);
+}
+
+bool is_about_machine(const Finding& finding) {
+  return finding.decision.rule == "device" || finding.decision.rule == "gpu-tuning";
 }
 
 LayerLimits limits_of(const Layer& layer, const Roofline& roofline) {
@@ -201,6 +231,11 @@ Explanation explain(const Engine& engine, const std::optional<std::vector<Tensor
         run_benchmark(engine, *inputs, {.duration_s = 0.2, .warmup_ms = 100, .layers = true});
     explanation.layers = timed.layers;
     explanation.run_ms = statistics_of(timed.compute_ms).median;
+    if (engine.device() == Device::Cpu) {
+      const int asked = engine.state().run_options().threads;
+      explanation.roofline =
+          cpu::loaded_module().measure_roofline(asked > 0 ? asked : engine.build_options().threads);
+    }
   }
   for (Layer& layer : explanation.layers) review_layer(layer, explanation);
 

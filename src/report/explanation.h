@@ -45,6 +45,11 @@ struct Explanation {
   std::optional<double> run_ms;
 };
 
+/// That of the layer's device.
+const Roofline& roofline_of(const Explanation& explanation, const Layer& layer);
+/// It says how this machine built the engine, and nothing of the model.
+bool is_about_machine(const Finding& finding);
+
 /// With `inputs`, it runs the engine and times its layers. Without, it takes the times that the engine holds.
 Explanation explain(const Engine& engine, const std::optional<std::vector<Tensor>>& inputs);
 

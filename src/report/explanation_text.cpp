@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -17,6 +18,61 @@ std::string share_text(double part, double whole) {
   return fmt::format("{:.0f}%", whole > 0 ? 100 * part / whole : 0);
 }
 
+/// Empty unless some layer has the pattern.
+std::string sparsity_overview(const std::vector<Layer>& layers) {
+  const auto count = [&](auto test) {
+    return std::count_if(layers.begin(), layers.end(),
+                         [&](const Layer& layer) { return layer.sparsity && test(*layer.sparsity); });
+  };
+  const auto with_pattern = count([](LayerSparsity sparsity) { return sparsity.pattern; });
+  if (with_pattern == 0) return "";
+  return paragraph(
+      "2:4:  ",
+      fmt::format(
+          "the pattern holds in {} of {} with weights; the device permits it in {}, and it is used in {}",
+          with_pattern, counted(count([](LayerSparsity) { return true; }), "layer"),
+          count([](LayerSparsity sparsity) { return sparsity.pattern && sparsity.permitted; }),
+          count([](LayerSparsity sparsity) { return sparsity.used; })));
+}
+
+/// What an FP16 build keeps in FP32, which may cost too little to be a finding.
+std::string wide_values_overview(const Explanation& explanation) {
+  if (explanation.engine.build_options().precision != Precision::Fp16) return "";
+  std::string example;
+  std::size_t count = 0;
+  for (const Layer& layer : explanation.layers) {
+    const auto wide = std::find_if(layer.decisions.begin(), layer.decisions.end(),
+                                   [](const Decision& decision) { return decision.rule == "fp16-range"; });
+    if (wide != layer.decisions.end() && count++ == 0)
+      example = fmt::format("{}: {}", in_quotes(layer_label(layer)), wide->why);
+  }
+  if (count == 0) return "";
+  return paragraph("FP16: ", fmt::format("{} not all FP16, to be safe [fp16-range]. {}{}",
+                                         counted(count, "layer") + (count == 1 ? " is" : " are"),
+                                         count == 1 ? "" : "The first is ", example));
+}
+
+std::string_view finding_title(const std::string& rule) {
+  static const std::map<std::string, std::string_view> kTitles{
+      {"cpu-layout", "Copies between layouts"},
+      {"cpu-post-ops", "A second pass over the result"},
+      {"dead-channels", "Channels that do nothing"},
+      {"fp16-range", "Tensors kept in FP32"},
+      {"fp32-products", "No tensor cores"},
+      {"fuse-epilogue", "Work that is not fused"},
+      {"gpu-view", "Views that need a copy"},
+      {"int8-form", "Quantized, but not run in INT8"},
+      {"int8-round-trip", "Floats between INT8 layers"},
+      {"int8-scale", "No INT8 scale"},
+      {"odd-widths", "Widths that waste a tile"},
+      {"small-layers", "Too little work for a launch"},
+      {"sparse-gpu", "2:4 weights that run dense"},
+      {"sparse-pattern", "Pruned, but not to 2:4"},
+  };
+  const auto title = kTitles.find(rule);
+  return title != kTitles.end() ? title->second : "";
+}
+
 std::string explanation_headline(const Explanation& explanation) {
   std::string text =
       fmt::format("{}: {}", engine_headline(explanation.engine), counted(explanation.layers.size(), "layer"));
@@ -27,15 +83,17 @@ std::string explanation_headline(const Explanation& explanation) {
       text += fmt::format(" {} {}", source == "estimated" ? "for" : "on", explanation.roofline.device);
   }
   if (explanation.run_ms) text += fmt::format("; a whole run takes {}", time_text(*explanation.run_ms));
-  return paragraph("", text) + dla_section_text(explanation.engine);
+  return paragraph("", text) + sparsity_overview(explanation.layers) + wide_values_overview(explanation) +
+         dla_section_text(explanation.engine);
 }
 
 std::string finding_text(const Finding& finding, std::size_t number, const std::vector<Layer>& layers) {
   const Decision& decision = finding.decision;
-  std::string title = printable(decision.rule);
+  std::string title(finding_title(decision.rule));
+  title += fmt::format("{}[{}]", title.empty() ? "" : " ", printable(decision.rule));
   if (!finding.layers.empty()) title += ", in " + counted(finding.layers.size(), "layer");
   if (decision.cost_ms > 0) {
-    title += fmt::format(": costs about {}, {} of the time (estimated)", time_text(decision.cost_ms),
+    title += fmt::format(": about {}, {} of the time (estimated)", time_text(decision.cost_ms),
                          share_text(decision.cost_ms, total_ms(layers)));
   }
   std::string text = fmt::format("{}. {}\n", number, title);
@@ -58,7 +116,9 @@ std::string findings_text(const Explanation& explanation) {
     return !finding.layers.empty() &&
            is_in_dla_section(finding.decision, explanation.layers[finding.layers.front()]);
   });
-  if (findings.empty() && !explanation.findings.empty()) return "No other finding.\n";
+  const bool has_dla_findings = findings.size() < explanation.findings.size();
+  std::erase_if(findings, is_about_machine);
+  if (findings.empty() && has_dla_findings) return "No other finding.\n";
   if (findings.empty()) return "No finding: nothing that Pumice declined to do has a notable cost.\n";
   std::string text;
   for (std::size_t i = 0; i < std::min(findings.size(), kFindingsShown); ++i)
@@ -66,6 +126,15 @@ std::string findings_text(const Explanation& explanation) {
   if (findings.size() > kFindingsShown)
     text +=
         fmt::format("--json also has {}.\n", counted(findings.size() - kFindingsShown, "smaller finding"));
+  return text;
+}
+
+std::string machine_notes_text(const Explanation& explanation) {
+  std::string text;
+  for (const Finding& finding : explanation.findings)
+    if (is_about_machine(finding))
+      text += paragraph("note: ", fmt::format("{}; {} [{}]", finding.decision.why, finding.decision.fix,
+                                              finding.decision.rule));
   return text;
 }
 
@@ -84,7 +153,7 @@ std::string layer_rows_text(const Explanation& explanation) {
                     sparsity_cell(layer),
                     fmt::format("{}{:.1f}", layer.time_measured ? "" : "~", 1000 * layer.time_ms),
                     share_text(layer.time_ms, total),
-                    std::string(name_of(bound_of(layer, roofline_of(explanation.engine, layer.device)))),
+                    std::string(name_of(bound_of(layer, roofline_of(explanation, layer)))),
                     layer.padded_operations > 0 ? share_text(padding_share(layer), 1) : "", layer.kernel});
   }
   return table_text({{"ONNX nodes"},
@@ -127,13 +196,12 @@ std::string one_layer_story(const Layer& layer, const Explanation& explanation) 
   line("kernel", fmt::format("{}, in {} on {}", layer.kernel, layer.precision, name_of(layer.device)));
   line("time", fmt::format("{} ({}), {} of the engine's; {}-bound", time_text(layer.time_ms),
                            time_source({&layer, 1}), share_text(layer.time_ms, total_ms(explanation.layers)),
-                           name_of(bound_of(layer, roofline_of(explanation.engine, layer.device)))));
+                           name_of(bound_of(layer, roofline_of(explanation, layer)))));
   line("work", fmt::format("{:.3g} million operations and {} of traffic", layer.operations / 1e6,
                            bytes_text(layer.bytes)));
   if (padding_share(layer) > 0)
     line("padding", share_text(padding_share(layer), 1) + " of the kernel's arithmetic");
-  if (const LayerLimits limits = limits_of(layer, roofline_of(explanation.engine, layer.device));
-      limits.memory_ms > 0) {
+  if (const LayerLimits limits = limits_of(layer, roofline_of(explanation, layer)); limits.memory_ms > 0) {
     line("limits",
          fmt::format("at the device's peak: arithmetic {}, memory {}, launch {}",
                      time_text(limits.compute_ms), time_text(limits.memory_ms), time_text(limits.launch_ms)));
@@ -172,9 +240,11 @@ bool layer_is_called(const Layer& layer, const std::string& name) {
 
 std::string explanation_text(const Explanation& explanation) {
   return fmt::format(
-      "{}\n{}\n{}\n~ marks an estimate. --layer NAME tells one layer's whole story, and `pumice rules` lists "
+      "{}\n{}\n{}\n{}~ marks an estimate. --layer NAME tells one layer's whole story, and `pumice rules` "
+      "lists "
       "the rules.\n",
-      explanation_headline(explanation), findings_text(explanation), layer_rows_text(explanation));
+      explanation_headline(explanation), findings_text(explanation), layer_rows_text(explanation),
+      machine_notes_text(explanation));
 }
 
 std::string layer_story(const Explanation& explanation, const std::string& name) {

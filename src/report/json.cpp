@@ -128,7 +128,7 @@ Json explanation_tree(const Explanation& explanation) {
   json["layers"] = json_list(explanation.layers, [&](const Layer& layer) {
     Json entry = layer_json(layer);
     entry["label"] = layer_label(layer);
-    entry["bound"] = name_of(bound_of(layer, roofline_of(explanation.engine, layer.device)));
+    entry["bound"] = name_of(bound_of(layer, roofline_of(explanation, layer)));
     entry["padding"] = padding_share(layer);
     entry["inputs"] = json_list(layer.inputs, tensor_json);
     entry["outputs"] = json_list(layer.outputs, tensor_json);

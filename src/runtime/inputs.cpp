@@ -96,10 +96,15 @@ bool buffers_overlap(const Buffer& a, const Buffer& b) {
 void check_shape_conditions(const Plan& plan, std::span<const Ints> inputs, const Ints& symbol_values) {
   for (const ShapeCondition& condition : plan.conditions) {
     const std::int64_t a = condition.a.evaluate(symbol_values), b = condition.b.evaluate(symbol_values);
-    if (a == b) continue;
+    if (a == b || (condition.is_window && a > b)) continue;
     std::vector<std::string> shapes;
     for (std::size_t i = 0; i < inputs.size(); ++i)
       shapes.push_back(in_quotes(plan.inputs[i].name) + " is " + shape_text(inputs[i]));
+    if (condition.is_window)
+      bad_input("input-shape",
+                fmt::format("where {}, the node {} gets a padded size of {}, and its window is {}",
+                            join(shapes, " and "), in_quotes(condition.node), a, b),
+                "give a larger input");
     bad_input("input-shape",
               fmt::format("where {}, the node {} gets the sizes {} and {}, which must be equal",
                           join(shapes, " and "), in_quotes(condition.node), a, b),

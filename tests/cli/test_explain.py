@@ -156,3 +156,34 @@ def test_the_page_works_in_a_browser_at_2000_layers(cli):
 def test_the_page_of_rules_is_current(cli):
     page = cli.example.parents[1] / "docs/rules.md"
     assert page.read_text() == cli.ok("rules").stdout, "run: build/pumice rules > docs/rules.md"
+
+
+def test_every_layer_is_linked_copies_included(cli):
+    nodes = [
+        helper.make_node("Conv", ["x", "v"], ["a"], "conv"),
+        helper.make_node("Concat", ["a", "x"], ["c"], "concat", axis=1),
+        helper.make_node("Conv", ["c", "u"], ["d"], "join", pads=[1] * 4),
+        helper.make_node("Transpose", ["d"], ["y"], "turn", perm=[0, 3, 1, 2]),
+    ]
+    weights = {"v": np.ones((16, 16, 1, 1), "f"), "u": np.ones((16, 32, 3, 3), "f")}
+    model = cli.model(nodes, {"x": ("f", [1, 16, 8, 8])}, ["y", "d"], weights)
+    for flags in (ORIN, ("--device", "cpu", "--no-run")):
+        layers = cli.json("explain", model, *flags, "--precision", "fp16")["layers"]
+        written, read = {"x"}, set()
+        for layer in layers:
+            names = {tensor["name"] for tensor in layer["inputs"]}
+            assert names, layer["name"]
+            assert names <= written, layer["name"]
+            read |= names
+            written |= {tensor["name"] for tensor in layer["outputs"]}
+        assert {name.split()[0] for name in written - read} <= {"y", "d"}
+        assert ("Copy" in [layer["operation"] for layer in layers]) or flags != ORIN
+
+
+def test_a_cpu_has_a_roofline_measured_or_modelled(cli):
+    flags = chain(cli, [64, 64]), "--device", "cpu", "--threads", "1"
+    for extra, device in (((), "1 thread of this CPU"), (("--no-run",), "a typical core")):
+        roofline = cli.json("explain", *flags, *extra)["roofline"]
+        assert roofline["device"] == device
+        assert min(roofline["memory_gb_per_s"], roofline["tera_operations"]["fp32"]) > 0
+    assert "at the device's peak" in cli.ok("explain", *flags, "--no-run", "--layer", "conv1").stdout

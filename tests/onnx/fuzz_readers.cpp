@@ -14,6 +14,7 @@
 #include "io/npy.h"
 #include "onnx/import.h"
 #include "onnx/model_writer.h"
+#include "onnx/varint.h"
 #include "runtime/engine_state.h"
 #include "targets/cpu/module.h"
 
@@ -79,25 +80,14 @@ struct WireField {
   std::string_view whole, contents;
 };
 
-std::optional<std::uint64_t> read_varint(std::string_view& bytes) {
-  std::uint64_t number = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<std::uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    number |= std::uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return number;
-  }
-  return std::nullopt;
-}
-
 /// None unless all of it is fields.
 std::vector<WireField> wire_fields(std::string_view rest) {
   std::vector<WireField> fields;
   while (!rest.empty()) {
     const std::string_view start = rest;
-    const std::uint64_t tag = read_varint(rest).value_or(0);
+    const std::uint64_t tag = onnx::take_varint(rest).value_or(0);
     const bool has_varint = tag % 8 == 0 || tag % 8 == 2;
-    const std::optional<std::uint64_t> number = has_varint ? read_varint(rest) : 4;
+    const std::optional<std::uint64_t> number = has_varint ? onnx::take_varint(rest) : 4;
     if (tag < 8 || !number || (!has_varint && tag % 8 != 5)) return {};
     const std::uint64_t length = tag % 8 == 0 ? 0 : *number;
     if (length > rest.size()) return {};

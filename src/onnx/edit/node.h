@@ -15,7 +15,8 @@ namespace pumice::onnx::edit {
 struct KeptAttribute {
   bool operator==(const KeptAttribute&) const = default;
 };
-using AttributeValue = std::variant<std::int64_t, float, std::string, Ints, std::vector<float>, KeptAttribute>;
+using AttributeValue =
+    std::variant<std::int64_t, float, std::string, Ints, std::vector<float>, KeptAttribute>;
 
 struct Node {
   /// As `explain` names it: one that has no name in the file is named for its operator and its first output.

@@ -65,7 +65,8 @@ Arrays only_branch(const Call& c, Array condition, bool is_then, const std::stri
   c.builder.record(kOneBranchRule.applied(why));
   Arrays checked;
   for (const Array& result : results)
-    checked.push_back(provided_that(result, is_then ? condition : unary(ScalarOp::Not, condition)));
+    checked.push_back(
+        provided_that(result, is_then ? condition : unary(ScalarOp::Not, condition), RunCheck::BuiltBranch));
   return checked;
 }
 

@@ -74,7 +74,7 @@ Array slice_at_run_time(Array x, int axis, Array start, Array end, std::int64_t 
   const Scalar index =
       bound_in(f, start, 0) + cast(f.coordinate(0), DataType::Int64) * f.integer(step, DataType::Int64);
   const Scalar is_whole = equal(count_in(f), f.size(count, DataType::Int64));
-  return gather(x, f.loops({count}, apply(ScalarOp::Checked, {index, is_whole})), axis);
+  return gather(x, f.loops({count}, checked(index, is_whole, RunCheck::WholeSlice)), axis);
 }
 
 Results lower_slice(Call& c) {

@@ -6,6 +6,7 @@
 #include "engine/stored_fields.h"
 #include "passes/passes.h"
 #include "plan/describe_layer.h"
+#include "plan/link_layers.h"
 #include "plan/precision.h"
 #include "targets/cpu/module.h"
 #include "targets/cpu/rules.h"
@@ -24,14 +25,24 @@ void lower_for_cpu(Graph& graph) {
   remove_dead_code(graph);
 }
 
-/// A roofline for one core with 256-bit vectors, working from the last cache.
+// One core with 256-bit vectors, working from the last cache.
+constexpr double kProductOperationsPerMs = 85e6, kOtherOperationsPerMs = 12e6, kBytesPerMs = 30e6,
+                 kLaunchMs = 1e-3;
+constexpr double kInt8SpeedUp = 1.5;
+
+Roofline modelled_roofline(int threads) {
+  const double tera = threads * kProductOperationsPerMs / 1e9;
+  return {threads == 1 ? "a typical core" : fmt::format("{} typical cores", threads),
+          threads * kBytesPerMs / 1e6,
+          0,
+          {{"fp32", tera}, {"fp16", tera}, {"int8", kInt8SpeedUp * tera}}};
+}
+
 double estimated_cpu_ms(const Layer& layer, int threads) {
-  constexpr double kProductOperationsPerMs = 85e6, kOtherOperationsPerMs = 12e6, kBytesPerMs = 30e6,
-                   kLaunchMs = 1e-3;
   const bool is_product = layer.operation == Conv::kName || layer.operation == MatMul::kName ||
                           layer.operation == Attention::kName;
-  const double rate =
-      is_product ? kProductOperationsPerMs * (layer.precision == "int8" ? 1.5 : 1) : kOtherOperationsPerMs;
+  const double rate = is_product ? kProductOperationsPerMs * (layer.precision == "int8" ? kInt8SpeedUp : 1)
+                                 : kOtherOperationsPerMs;
   return kLaunchMs + std::max(layer.operations / rate, layer.bytes / kBytesPerMs) / threads;
 }
 
@@ -72,6 +83,8 @@ Segment compile(Graph graph, const BuildOptions& options) {
   const ProgramReport report = loaded_module().report(program);
   for (const StepReport& step : report.steps)
     segment.layers.push_back(cpu_layer(program.graph, step, report.threads));
+  link_layers(program.graph, segment.layers);
+  segment.roofline = modelled_roofline(report.threads);
   segment.decisions.insert(segment.decisions.end(), report.decisions.begin(), report.decisions.end());
   if (const std::optional<Decision> decision = narrow_float_decision(options.precision))
     segment.decisions.push_back(*decision);

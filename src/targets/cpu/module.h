@@ -45,6 +45,8 @@ class Module {
 
   /// "2 threads, AVX2, oneDNN 2.6.3".
   virtual std::string description() const = 0;
+  /// What this machine reaches with that many threads, in a large matrix product and in a copy.
+  virtual Roofline measure_roofline(int threads) const = 0;
   virtual ProgramReport report(const StoredProgram& program) const = 0;
   /// The error "engine-incompatible" unless it runs as `layer_count` steps.
   virtual std::unique_ptr<Program> load(StoredProgram program, std::size_t layer_count) const = 0;

@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "ir/run_checks.h"
 #include "targets/cpu/loops/nest_analysis.h"
 #include "targets/cpu/loops/tile_program.h"
 
@@ -86,6 +87,7 @@ class TileProgramWriter {
       case ScalarOp::Checked: {
         Instruction check = joint({register_of_[term.args[1]]});
         check.kind = Kind::Check;
+        check.index = term.index;
         emit(check);
         return register_of_[term.args[0]];
       }
@@ -275,10 +277,6 @@ std::function<void()> compile_loops(const LoopNest& nest) {
   return [program = TileProgramWriter(nest).write()] { program.run(); };
 }
 
-void index_out_of_range(const std::string& layer) {
-  throw Error(ErrorKind::RunFailed, "index-out-of-range",
-              fmt::format("{}: an index is out of range", in_quotes(layer)),
-              "check the inputs that the layer takes its indices from");
-}
+void index_out_of_range(const std::string& layer) { run_check_failed(RunCheck::Index, layer); }
 
 }  // namespace pumice::cpu

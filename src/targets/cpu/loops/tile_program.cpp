@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "targets/cpu/loops/loop_nest.h"
+#include "ir/run_checks.h"
 #include "targets/cpu/loops/parallel.h"
 
 namespace pumice::cpu {
@@ -117,7 +117,8 @@ class TileWalker {
             instruction.parameters);
         break;
       case Instruction::Kind::Check:
-        if (std::memchr(argument(instruction, 0), 0, count) != nullptr) index_out_of_range(program_.layer);
+        if (std::memchr(argument(instruction, 0), 0, count) != nullptr)
+          run_check_failed(static_cast<RunCheck>(instruction.index), program_.layer);
         break;
     }
   }

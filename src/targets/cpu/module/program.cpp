@@ -143,6 +143,34 @@ class CpuModule final : public Module {
     return fmt::format("{} thread{}, {}", threads, threads == 1 ? "" : "s", onednn::description());
   }
 
+  Roofline measure_roofline(int threads) const override {
+    const ThreadCount scope(threads);
+    threads = ThreadCount::current();
+    const auto best_ms = [](const auto& work) {
+      double best = milliseconds_of(work);
+      for (int repeat = 0; repeat < 7; ++repeat) best = std::min(best, milliseconds_of(work));
+      return best;
+    };
+    // Each thread's share is beyond its own caches, as a layer's tensors mostly are.
+    constexpr std::int64_t kSide = 384, kCopyBytes = 2 << 20;
+    const Bytes from(threads * kCopyBytes), to(threads * kCopyBytes);
+    const double copy_ms = best_ms([&] {
+      parallel_for(threads * kCopyBytes, 1, [&](std::int64_t begin, std::int64_t end) {
+        std::copy(from.data() + begin, from.data() + end, to.data() + begin);
+      });
+    });
+    const onednn::Matrix zeros{reinterpret_cast<const float*>(from.data()), kSide};
+    const double product_ms = best_ms([&] {
+      onednn::multiply(zeros, zeros, {threads * kSide, kSide, kSide}, 1, reinterpret_cast<float*>(to.data()),
+                       kSide);
+    });
+    const double tera = 2.0 * threads * kSide * kSide * kSide / product_ms / 1e9;
+    return {fmt::format("{} thread{} of this CPU", threads, threads == 1 ? "" : "s"),
+            2.0 * threads * kCopyBytes / copy_ms / 1e6,
+            0,
+            {{"fp32", tera}, {"fp16", tera}, {"int8", tera * (onednn::int8_pairs_saturate() ? 2 : 4)}}};
+  }
+
   ProgramReport report(const StoredProgram& program) const override {
     const Model model(program);
     const Graph& graph = model.program.graph;

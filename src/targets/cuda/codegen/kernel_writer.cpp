@@ -96,13 +96,13 @@ std::string KernelWriter::size_as_divisor(const Dim& value) {
   return fmt::format("p.divisor{}", index);
 }
 
-std::string KernelWriter::failure() {
+std::string KernelWriter::failure(int run_check) {
   if (!can_fail_) {
     pointer("failed_layer", "int", {.space = Place::Space::State});
     add("int", "layer", {.kind = Argument::Kind::LayerNumber});
   }
   can_fail_ = true;
-  return "atomicCAS(p.failed_layer, 0, p.layer);";
+  return fmt::format("atomicCAS(p.failed_layer, 0, p.layer + {});", run_check * kLayersPerCheck);
 }
 
 void KernelWriter::nest(std::string_view type, std::string_view name, const KernelWriter& inner) {

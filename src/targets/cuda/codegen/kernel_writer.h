@@ -71,7 +71,7 @@ class KernelWriter {
   /// The same, to divide a u32 by.
   std::string size_as_divisor(const Dim& value);
   /// A statement that fails the run, naming this layer.
-  std::string failure();
+  std::string failure(int run_check);
 
   /// Makes `inner`'s members those of a member `name` of the type `type`. Nothing may be passed after it, and
   /// its first argument must be a pointer, so that the compiler pads the two as a launch does.

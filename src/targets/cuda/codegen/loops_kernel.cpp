@@ -229,7 +229,8 @@ class LoopsWriter {
           indices.push_back(load_index(expr, term.args[axis], names, view.type.shape[axis]));
         names.push_back(read(name, term, view, indices));
       } else if (term.op == ScalarOp::Checked) {
-        code_ += fmt::format("{}if (l < valid && !{}) {}\n", each_lane(), args[1], writer_.failure());
+        code_ +=
+            fmt::format("{}if (l < valid && !{}) {}\n", each_lane(), args[1], writer_.failure(term.index));
         names.push_back(names[term.args[0]]);
       } else {
         names.push_back(declare(name, term.type, term_code(writer_, term, args), varies));

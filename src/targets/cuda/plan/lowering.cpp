@@ -8,6 +8,7 @@
 #include "ir/storage.h"
 #include "passes/rewriting.h"
 #include "plan/describe_layer.h"
+#include "plan/link_layers.h"
 #include "plan/precision.h"
 #include "targets/cuda/codegen/loops_kernel.h"
 
@@ -36,6 +37,18 @@ std::string tensor_text(const Graph& graph, ValueId value) {
   return graph.value(value).name.empty() ? "a tensor" : in_quotes(graph.value(value).name);
 }
 
+/// Lists what a copy of `value` reads and writes.
+void list_copy(Lowering& lowering, Layer& layer, ValueId value, const View& to, std::string name) {
+  LayerTensor tensor = layer_tensor(lowering.graph(), value);
+  if (lowering.graph().constant(value) == nullptr) layer.inputs = {tensor};
+  layer.outputs = {{name, to.type.element, tensor.shape}};
+  lowering.context().schedule.activations.emplace_back(std::move(name), to);
+}
+
+void list_copy(Lowering& lowering, Layer& layer, ValueId value, const View& to, const Node& reader) {
+  list_copy(lowering, layer, value, to, copy_name(layer_tensor(lowering.graph(), value).name, reader.origin));
+}
+
 }  // namespace
 
 Lowering::Lowering(const LoweringContext& context, const Graph& graph, std::vector<Step>& steps)
@@ -59,6 +72,7 @@ void Lowering::lower(std::span<const View> inputs, std::span<const View> outputs
     const std::optional<NodeId> producer = graph_.producer(output.value);
     Layer layer = helper_layer(producer ? graph_.node(*producer) : Node{.origin = {{{output.name}}}},
                                "output", from, outputs[i]);
+    list_copy(*this, layer, output.value, outputs[i], output.name + " (output)");
     layer.decisions.push_back(kFreeView.declined(
         fmt::format("output {} must lie row-major in a buffer of its own, and its elements lie elsewhere",
                     in_quotes(output.name))));
@@ -99,6 +113,7 @@ View Lowering::converted(ValueId value, const Type& type, const Layout& layout, 
     if (copy->second.type == type && copy->second.strides == to.strides) return copy->second;
   const View& from = view(value);
   Layer layer = helper_layer(user, "input", from, to);
+  list_copy(*this, layer, value, to, user);
   layer.decisions.push_back(kRelayout.applied(
       fmt::format("{} needs {} {}", in_quotes(user.origin.name()), tensor_text(graph_, value), need)));
   add_copy(std::move(layer), from, to);
@@ -247,6 +262,7 @@ void Lowering::lower_concat(const Node& node, const Concat& concat) {
       continue;
     Layer layer =
         helper_layer(node, graph_.value(input).name.empty() ? "piece" : graph_.value(input).name, from, to);
+    list_copy(*this, layer, input, to, node);
     if (!copies) layer.decisions = node.origin.decisions;
     layer.decisions.push_back(kFreeView.declined(
         fmt::format("{} {}", tensor_text(graph_, input),

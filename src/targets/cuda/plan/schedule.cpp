@@ -1,8 +1,12 @@
 #include "targets/cuda/plan/schedule.h"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include "base/errors.h"
 #include "passes/hoist_views.h"
 #include "passes/passes.h"
+#include "plan/link_layers.h"
 #include "plan/precision.h"
 #include "runtime/activation.h"
 #include "targets/cuda/plan/lowering.h"
@@ -32,6 +36,19 @@ std::optional<Decision> check_gpu_epilogue(const Graph& graph, const Node& fused
       return kEpilogueOperands.declined(
           "the work that follows checks its indices, which only a kernel of its own does");
   return std::nullopt;
+}
+
+void link_jobs(const Graph& graph, Schedule& schedule) {
+  std::unordered_set<std::string_view> in_memory;
+  for (const auto& activation : schedule.activations) in_memory.insert(activation.first);
+  const auto is_kept_inside = [&](const LayerTensor& tensor) { return !in_memory.contains(tensor.name); };
+  std::vector<Layer> layers;
+  for (Job& job : schedule.jobs) {
+    std::vector<LayerTensor>& outputs = layers.emplace_back(std::move(job.layer)).outputs;
+    if (!std::ranges::all_of(outputs, is_kept_inside)) std::erase_if(outputs, is_kept_inside);
+  }
+  link_layers(graph, layers);
+  for (std::size_t i = 0; i < layers.size(); ++i) schedule.jobs[i].layer = std::move(layers[i]);
 }
 
 }  // namespace
@@ -72,6 +89,7 @@ Schedule make_schedule(Graph graph, const Target& target, const BuildOptions& op
     if (view != nullptr && view->place.space == Place::Space::Buffer && graph.producer(ValueId{id}))
       schedule.activations.emplace_back(activation_name(graph.value(ValueId{id}).name, id), *view);
   }
+  link_jobs(graph, schedule);
   return schedule;
 }
 

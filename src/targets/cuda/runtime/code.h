@@ -15,6 +15,8 @@ constexpr const char* kEntryPoint = "pumice_kernel";
 
 /// An execution's state starts as zeros: a word for the layer whose check failed, then arrival counters.
 constexpr int kStateCounterOffset = 256, kStateCounters = 4096;
+/// That word is the layer's number from 1, plus this many times the RunCheck.
+constexpr int kLayersPerCheck = 1 << 24;
 constexpr int kStateBytes = kStateCounterOffset + 4 * kStateCounters;
 /// Kernels read whole vectors, so this much past the end of any buffer or constant must be readable.
 constexpr int kReadSlackBytes = 256;

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "ir/run_checks.h"
 #include "runtime/memory_plan.h"
 #include "targets/cuda/runtime/caller_buffers.h"
 #include "targets/cuda/runtime/run_order.h"
@@ -194,10 +195,8 @@ class CodeExecution : public StreamExecution {
     if (layer == 0) return;
     stream_.fill(state_.address(), 0, sizeof layer);
     stream_.wait();
-    throw Error(
-        ErrorKind::RunFailed, "index-out-of-range",
-        fmt::format("an index is out of range in layer {}", in_quotes(loaded_.layer_names_.at(layer - 1))),
-        "check the inputs that its indices or sizes come from");
+    run_check_failed(static_cast<RunCheck>(layer / kLayersPerCheck),
+                     loaded_.layer_names_.at(layer % kLayersPerCheck - 1));
   }
 
   void require_guards_intact() const {

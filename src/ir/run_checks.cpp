@@ -1,0 +1,40 @@
+#include "ir/run_checks.h"
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace pumice {
+
+Scalar checked(Scalar value, Scalar holds, RunCheck check) {
+  const Scalar plain = apply(ScalarOp::Checked, {value, holds});
+  Term term = plain.builder->term(plain.term);
+  term.index = static_cast<int>(check);
+  return plain.builder->add(std::move(term));
+}
+
+void run_check_failed(RunCheck check, const std::string& layer) {
+  const auto failure = [&](const char* id, const char* cause, const char* fix) {
+    return Error(ErrorKind::RunFailed, id, fmt::format("{}: {}", in_quotes(layer), cause), fix);
+  };
+  switch (check) {
+    case RunCheck::SizesAgree:
+      throw failure("size-from-data", "with these inputs, sizes that it needs to be equal differ",
+                    "check the inputs that its tensors' sizes come from, such as masks and counts");
+    case RunCheck::SizeInRange:
+      throw failure("size-from-data",
+                    "a size that it computes is negative, or more than the engine has room for",
+                    "check the inputs that the size comes from, or fix them with --value");
+    case RunCheck::WholeSlice:
+      throw failure("size-from-data",
+                    "its slice has a fixed length, and with these inputs runs past the end of the axis",
+                    "check the inputs that the slice's start comes from");
+    case RunCheck::BuiltBranch:
+      throw failure("branch-not-built", "these inputs take the branch that does not fit the engine's shapes",
+                    "build the engine with the shapes that this branch takes");
+    case RunCheck::Index: break;
+  }
+  throw failure("index-out-of-range", "an index is out of range",
+                "check the inputs that the layer takes its indices from");
+}
+
+}  // namespace pumice
