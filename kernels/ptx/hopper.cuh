@@ -16,6 +16,14 @@ struct Barrier {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(count));
   }
   DEVICE void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  // On the same barrier of the cluster's block `rank`.
+  DEVICE void arrive_in(u32 rank) {
+    asm volatile(
+        "{ .reg .b32 at; mapa.shared::cluster.u32 at, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [at]; "
+        "}" ::"r"(address()),
+        "r"(rank)
+        : "memory");
+  }
   DEVICE void arrive_expecting(u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
@@ -36,6 +44,9 @@ struct Barrier {
         : "memory");
   }
 };
+
+// Through a shuffle, which tells the compiler that it is the same in all lanes.
+DEVICE int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
 // A position in a circular buffer whose slots are guarded by barriers.
 struct Ring {
@@ -77,26 +88,58 @@ DEVICE void load_bytes(u32 to, const void* from, u32 bytes, Barrier& done) {
 DEVICE void prefetch_to_l2(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
+// With ToPair, a copy reaches the same place in both blocks of a cluster.
+template <bool ToPair = false>
 DEVICE void load_box(u32 to, const TensorMap& map, int channel, int pixel, int run, Barrier& done) {
+  if constexpr (ToPair)
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+        "l"(&map), "r"(channel), "r"(pixel), "r"(run), "r"(done.address()), "h"(u16(3))
+        : "memory");
+  else
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+        "l"(&map), "r"(channel), "r"(pixel), "r"(run), "r"(done.address())
+        : "memory");
+}
+DEVICE void load_box(u32 to, const TensorMap& map, int channel, int x, int y, int image, Barrier& done) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
-      "l"(&map), "r"(channel), "r"(pixel), "r"(run), "r"(done.address())
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address())
       : "memory");
 }
 // (x, y) is where the first pixel's filter window starts in the input; (tap_x, tap_y) is added to each pixel.
+template <bool ToPair>
 DEVICE void load_im2col(u32 to, const TensorMap& map, int channel, int x, int y, int image, u16 tap_x,
                         u16 tap_y, Barrier& done) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address()), "h"(tap_x), "h"(tap_y)
-      : "memory");
+  if constexpr (ToPair)
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::"
+        "cluster"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8}, %9;" ::"r"(to),
+        "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address()), "h"(tap_x), "h"(tap_y),
+        "h"(u16(3))
+        : "memory");
+  else
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
+        "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address()), "h"(tap_x), "h"(tap_y)
+        : "memory");
 }
 DEVICE void store_box(const TensorMap& map, int channel, int pixel, int run, u32 from) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
                "r"(channel), "r"(pixel), "r"(run), "r"(from)
                : "memory");
+}
+DEVICE void store_box(const TensorMap& map, int channel, int x, int y, int image, u32 from) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
+      "r"(channel), "r"(x), "r"(y), "r"(image), "r"(from)
+      : "memory");
 }
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;"); }
@@ -143,11 +186,12 @@ DEVICE void send_words(u32 rank, u32 to, const u32* r, Barrier& done) {
 }
 
 // A K-major operand whose rows are one swizzle span wide. Bits 0-13: address / 16; 16-29: unused
-// when swizzled; 32-45: distance between groups of 8 rows / 16; 62-63: swizzle. It may start at any row.
-DEVICE u64 descriptor(u32 address, u32 row_bytes) {
+// when swizzled; 32-45: distance between groups of 8 rows / 16; 62-63: swizzle. It may start at any row,
+// and its groups may start any number of rows apart.
+DEVICE u64 descriptor(u32 address, u32 row_bytes, u32 group_rows = 8) {
   const u64 mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
   // In a cluster, the high bits of an address name the block.
-  return (address & 0x3ffff) >> 4 | 1 << 16 | u64(8 * row_bytes >> 4) << 32 | mode << 62;
+  return (address & 0x3ffff) >> 4 | 1 << 16 | u64(group_rows * row_bytes >> 4) << 32 | mode << 62;
 }
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -15,7 +15,7 @@ DEVICE void convolve(const P& p) {
   __shared__ typename Pipeline<P>::Barriers pipeline_barriers;
   __shared__ typename Output::Barriers output_barriers;
   start_block(pipeline_barriers, output_barriers);
-  if constexpr (P::kSplits > 1) sync_cluster();
+  if constexpr (P::kSplits > 1 || P::kPaired) sync_cluster();
 
   Pipeline<P> pipeline{p, pipeline_barriers, shared_address(shared_memory())};
   Output output{p, pipeline, output_barriers};

@@ -7,6 +7,11 @@
 // A stage is [weights of each stacked tap][pixels], and a tap's weights are [values][metadata]. Where taps
 // are stacked, a stage serves a whole filter column: the pixels are loaded once, with the image rows below
 // them, and each tap reads them one row lower. Tiles then stay inside an image, which is a "run" of pixels.
+//
+// Where images are wide, a tile is instead a strip 8 pixels across, which needs few rows below it. With the
+// columns beside it too, one stage serves the whole filter. Weights that a block uses for all its tiles may
+// be resident: they lie before the ring, whose stages then hold only pixels. Two blocks with the same
+// pixels may be paired: each fetches half of them, for both.
 #pragma once
 
 #include "generic/output_batch.cuh"
@@ -16,8 +21,9 @@ namespace sm90 {
 
 constexpr int kMaxRing = 12;
 
+// In a strip, `pixel` is the first column.
 struct Tile {
-  int channel_tile, pixel, run;
+  int channel_tile, pixel, run, row = 0;
 };
 
 template <class... Sets>
@@ -30,20 +36,19 @@ DEVICE void start_block(Sets&... barriers) {
   __syncthreads();
 }
 
-// Through a shuffle, which tells the compiler that it is the same in all lanes.
-DEVICE int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
-
 template <class P>
 struct Pipeline {
   using Sums = u32[P::kBlocks][P::kTilePixels / 2];
   struct Barriers {
     Barrier loaded[kMaxRing], consumed[kMaxRing];
     Barrier turn[2];  // Whose main loop runs, in ping-pong.
+    Barrier resident;
 
     // Consumers arrive once for each warp.
     DEVICE void init(int i) {
-      loaded[i].init(1), consumed[i].init(P::kPingPong ? 4 : 4 * P::kConsumers);
+      loaded[i].init(1), consumed[i].init((P::kPingPong ? 4 : 4 * P::kConsumers) << P::kPaired);
       if (i < 2) turn[i].init(4);
+      if (P::kResidentBytes > 0 && i == 0) resident.init(1);
     }
   };
 
@@ -60,7 +65,7 @@ struct Pipeline {
       return blockIdx.x + (p.columns - blockIdx.x + gridDim.x - 1) / p.blocks * p.channel_tiles * gridDim.x;
   }
 
-  DEVICE u32 stage_address(int i) const { return memory + i * p.stage_bytes; }
+  DEVICE u32 stage_address(int i) const { return memory + P::kResidentBytes + i * p.stage_bytes; }
   DEVICE u32 end_address() const { return stage_address(p.stages); }
 
   // The blocks of a cluster split one tile's reduction.
@@ -87,23 +92,32 @@ struct Pipeline {
     }
     if (p.backwards) index = p.tiles - 1 - index;
     const u32 column = index / p.channel_tiles, run = P::kTilesStayInImages ? column / p.run_tiles : 0;
-    return {int(index % p.channel_tiles), int(column - run * p.run_tiles) * P::kTilePixels, int(run)};
+    const u32 place = column - run * p.run_tiles;
+    if constexpr (P::kStrips)
+      return {int(index % p.channel_tiles), int(place % p.strips) * 8, int(run),
+              int(place / p.strips) * (P::kTilePixels / 8)};
+    else
+      return {int(index % p.channel_tiles), int(place) * P::kTilePixels, int(run)};
   }
 
   DEVICE const char* weights_of(const Tile& tile) const {
     return p.weights + (u64(tile.channel_tile) * p.steps + first_step()) * P::kWeightBytes;
   }
 
+  DEVICE static int first_fetched() { return P::kPaired ? blockIdx.x % 2 * (P::kTilePixels / 2) : 0; }
+
   // The pixels of one tile, step after step: channels fastest, then taps, then the shortcut's channels.
   struct PixelWalk {
     const P& p;
     int pixel, first_channel, out_x, out_y, image, step, channel_step, tap_x, tap_y;
 
-    DEVICE PixelWalk(const P& p, const Tile& tile, u32 step) : p(p), pixel(tile.pixel), step(step) {
+    DEVICE PixelWalk(const P& p, const Tile& tile, u32 step)
+        : p(p), pixel(tile.pixel + first_fetched()), step(step) {
       const u32 row = u32(pixel) / p.out_width, tap = step / p.channel_steps;
       first_channel =
           first_input_chunk(p, tile.channel_tile * P::kTileChannels) * (16 / sizeof(typename P::Element));
       out_x = u32(pixel) % p.out_width, out_y = row % p.out_height, image = tile.run + row / p.out_height;
+      if constexpr (P::kStrips) out_x = tile.pixel, out_y = tile.row, image = tile.run;
       channel_step = step % p.channel_steps, tap_x = tap % p.taps_x, tap_y = tap / p.taps_x;
     }
 
@@ -111,15 +125,20 @@ struct Pipeline {
       constexpr int kStepChannels = P::kRowBytes / sizeof(typename P::Element);
       if constexpr (P::kHasShortcut) {
         if (const int past = step++ - p.main_steps; past >= 0)
-          return load_im2col(to, p.shortcut, past * kStepChannels, out_x * p.shortcut_stride_x,
-                             out_y * p.shortcut_stride_y, image, 0, 0, loaded);
+          return load_im2col<P::kPaired>(to, p.shortcut, past * kStepChannels, out_x * p.shortcut_stride_x,
+                                         out_y * p.shortcut_stride_y, image, 0, 0, loaded);
       }
       const int channel = first_channel + channel_step++ * kStepChannels;
       if constexpr (P::kPointwise) {
-        load_box(to, p.input, channel, pixel, 0, loaded);
+        load_box<P::kPaired>(to, p.input, channel, pixel, 0, loaded);
       } else {
-        load_im2col(to, p.input, channel, out_x * p.stride_x - p.pad_x, out_y * p.stride_y - p.pad_y, image,
-                    tap_x * p.dilation_x, tap_y * p.dilation_y, loaded);
+        if constexpr (P::kStrips)
+          load_box(to, p.input, channel, out_x - p.pad_x + tap_x * p.dilation_x, out_y - p.pad_y, image,
+                   loaded);
+        else
+          load_im2col<P::kPaired>(to, p.input, channel, out_x * p.stride_x - p.pad_x,
+                                  out_y * p.stride_y - p.pad_y, image, tap_x * p.dilation_x,
+                                  tap_y * p.dilation_y, loaded);
         if (u32(channel_step) < p.channel_steps) return;
         channel_step = 0;
         if (u32(++tap_x) == p.taps_x) tap_x = 0, ++tap_y;
@@ -128,8 +147,9 @@ struct Pipeline {
   };
 
   DEVICE void load_weights(int stage, const char* from) {
-    bar.loaded[stage].arrive_expecting(p.pixel_bytes + P::kWeightBytes);  // Zero fill counts too.
-    load_bytes(stage_address(stage), from, P::kWeightBytes, bar.loaded[stage]);
+    constexpr int kBytes = P::kResidentBytes > 0 ? 0 : P::kWeightBytes;
+    bar.loaded[stage].arrive_expecting(p.pixel_bytes + kBytes);  // Zero fill counts too.
+    if constexpr (kBytes > 0) load_bytes(stage_address(stage), from, kBytes, bar.loaded[stage]);
   }
 
   // One thread. It runs ahead across tiles, as far as the ring allows.
@@ -140,9 +160,13 @@ struct Pipeline {
     Tile tile = tile_at(first_tile(0));
     int early = minimum<int>(p.stages, steps());
     for (int i = 0; i < early; ++i) load_weights(i, weights_of(tile) + i * P::kWeightBytes);
-    if (tile.pixel == 0 && tile.run == 0 && early < steps())
+    if constexpr (P::kResidentBytes > 0) {
+      bar.resident.arrive_expecting(steps() * P::kWeightBytes);
+      load_bytes(memory, weights_of(tile), steps() * P::kWeightBytes, bar.resident);
+    } else if ((tile.pixel | tile.run | tile.row) == 0 && early < steps()) {
       prefetch_to_l2(weights_of(tile) + early * P::kWeightBytes,
                      minimum((steps() - early) * P::kWeightBytes, 1 << 18));
+    }
 
     Ring stage{p.stages};
     for (int index = first_tile(0); index < end; index += gridDim.x, tile = tile_at(index), early = 0) {
@@ -155,12 +179,16 @@ struct Pipeline {
           bar.consumed[stage.index].wait(stage.lap ^ 1);
           load_weights(stage.index, weights);
         }
-        pixels.load_next(stage_address(stage.index) + P::kPixelOffset, bar.loaded[stage.index]);
+        pixels.load_next(stage_address(stage.index) + P::kPixelOffset + first_fetched() * P::kRowBytes,
+                         bar.loaded[stage.index]);
       }
     }
+    // The other block's consumers must find these barriers still here.
+    if constexpr (P::kPaired)
+      for (int i = 0; i < p.stages; ++i, stage.next()) bar.consumed[stage.index].wait(stage.lap ^ 1);
   }
 
-  DEVICE void multiply_stage(Sums& d, u32 stage, int block, bool accumulate) {
+  DEVICE void multiply_stage(Sums& d, u32 weights_at, u32 pixels_at, int block, bool accumulate) {
     constexpr int kWeightRowBytes = P::kSparse ? P::kRowBytes / 2 : P::kRowBytes;
     constexpr int kProducts = kWeightRowBytes / 32;  // Each wgmma reads 32 bytes of each stored weight row.
     constexpr int kTapBytes = P::kWeightBytes / P::kStackedTaps;
@@ -172,10 +200,14 @@ struct Pipeline {
 #pragma unroll
         for (int i = 0; i < P::kMetadataWords; ++i)  // FP16 needs one word for two wgmmas, INT8 one for each.
           metadata[tap][b][i] =
-              load_word(stage + tap * kTapBytes + P::kTileChannels * kWeightRowBytes +
+              load_word(weights_at + tap * kTapBytes + P::kTileChannels * kWeightRowBytes +
                         ((block + b) * P::kMetadataWords + i) * 512 + threadIdx.x % 128 * 4);
-    const u64 weights = descriptor(stage + block * 64 * kWeightRowBytes, kWeightRowBytes);
-    const u64 pixels = descriptor(stage + P::kPixelOffset, P::kRowBytes);
+    const u64 weights = descriptor(weights_at + block * 64 * kWeightRowBytes, kWeightRowBytes);
+    const u64 pixels = descriptor(pixels_at, P::kRowBytes, P::kGroupRows);
+    auto shift_of = [&](int tap) -> u32 {
+      return tap / P::kStackedColumns * p.stacked_tap_bytes +
+             tap % P::kStackedColumns * P::kStackedColumnBytes;
+    };
     wgmma_fence();
 #pragma unroll
     for (int tap = 0; tap < P::kStackedTaps; ++tap)
@@ -184,9 +216,17 @@ struct Pipeline {
 #pragma unroll
         for (int b = 0; b < P::kBlocks; ++b)
           P::wgmma(d[b], weights + (tap * kTapBytes + b * 64 * kWeightRowBytes + 32 * i) / 16,
-                   pixels + u32(tap * p.stacked_tap_bytes + P::kRowBytes / kProducts * i) / 16,
+                   pixels + (shift_of(tap) + P::kRowBytes / kProducts * i) / 16,
                    metadata[tap][b][P::kMetadataWords == 2 ? i : 0], i, accumulate || tap > 0 || i > 0);
     wgmma_commit();
+  }
+
+  DEVICE void release(int stage) {
+    if constexpr (P::kPaired) {
+      if (threadIdx.x % 32 < 2) bar.consumed[stage].arrive_in(threadIdx.x % 32);
+    } else if (threadIdx.x % 32 == 0) {
+      bar.consumed[stage].arrive();
+    }
   }
 
   DEVICE void multiply(Sums& d, Ring& stage, int consumer) {
@@ -199,13 +239,15 @@ struct Pipeline {
 #pragma unroll 1
     for (int step = 0; step < count; ++step, previous = stage.index, stage.next()) {
       bar.loaded[stage.index].wait(stage.lap);
-      multiply_stage(d, stage_address(stage.index), first_block(consumer), step > 0);
+      const u32 at = stage_address(stage.index);
+      multiply_stage(d, P::kResidentBytes > 0 ? memory + step * P::kWeightBytes : at, at + P::kPixelOffset,
+                     first_block(consumer), step > 0);
       if (P::kPingPong && leads_warp && step == count - 1) bar.turn[consumer ^ 1].arrive();
       wgmma_wait<kDrain ? 0 : 1>();
-      if (leads_warp && (kDrain || step > 0)) bar.consumed[kDrain ? stage.index : previous].arrive();
+      if (kDrain || step > 0) release(kDrain ? stage.index : previous);
     }
     wgmma_wait<0>();
-    if (!kDrain && leads_warp) bar.consumed[previous].arrive();
+    if (!kDrain) release(previous);
     pin(d);
   }
 
@@ -214,6 +256,7 @@ struct Pipeline {
     Ring stage{p.stages};
     u32 turn = consumer ^ 1;
     if (P::kPingPong && consumer == 1) stage.skip(steps());
+    if constexpr (P::kResidentBytes > 0) bar.resident.wait(0);
     for (int index = first_tile(consumer); index < end; index += tile_step(), turn ^= 1) {
       const Tile tile = tile_at(index);
       auto prepared = output.prepare(tile, consumer);

@@ -1,5 +1,7 @@
 // Results leave through shared memory and TMA, in chunks of pixels. A slot comes to the consumer holding the
 // residual, if there is one, and goes back holding the result. TMA clips ragged tiles.
+//
+// The sums of a strip may first be max-pooled, 2x2, which leaves one chunk that is 4 pixels across.
 #pragma once
 
 #include "sm90/pipeline.cuh"
@@ -8,7 +10,7 @@ namespace sm90 {
 
 template <class P>
 struct StagedOutput {
-  static constexpr int kChunks = P::kTilePixels / P::kChunkPixels;
+  static constexpr int kChunks = P::kPools ? 1 : P::kTilePixels / P::kChunkPixels;
   static constexpr int kBoxBytes = P::kChunkPixels * P::kBoxRowBytes;
   static constexpr int kChunkBytes = P::kChunkPixels * P::kBlocks * 64 * sizeof(typename P::Result);
   static constexpr bool kHalves = sizeof(typename P::Result) == 2;
@@ -51,10 +53,15 @@ struct StagedOutput {
         chunk = 0, index += Pipeline<P>::tile_step(), tile = output.pipeline.tile_at(index);
     }
     DEVICE void for_each_box(auto&& copy) const {
-      for (int box = 0; box < kChunkBytes / kBoxBytes; ++box)
-        copy(output.slot_address(consumer, slot.index) + box * kBoxBytes,
-             Pipeline<P>::first_channel(tile, consumer) + 64 * box, tile.pixel + chunk * P::kChunkPixels,
-             tile.run);
+      for (int box = 0; box < kChunkBytes / kBoxBytes; ++box) {
+        const u32 address = output.slot_address(consumer, slot.index) + box * kBoxBytes;
+        const int channel = Pipeline<P>::first_channel(tile, consumer) + 64 * box;
+        if constexpr (P::kStrips)
+          copy(address, channel, tile.pixel >> P::kPools,
+               (tile.row >> P::kPools) + chunk * P::kChunkPixels / 8, tile.run);
+        else
+          copy(address, channel, tile.pixel + chunk * P::kChunkPixels, tile.run);
+      }
     }
   };
 
@@ -115,17 +122,36 @@ struct StagedOutput {
 
   DEVICE void finish(const typename Pipeline<P>::Sums& d, const Constants& constants, const Tile&,
                      int consumer) {
+    if constexpr (P::kPools) {
+      // A thread has two columns of each row, so it has whole windows. Two pooled rows stand in for the pair.
+      u32 pooled[P::kBlocks][P::kChunkPixels / 2] = {};
+#pragma unroll
+      for (int i = 0; i < P::kBlocks * P::kTilePixels / 8; ++i) {
+        const int b = i / (P::kTilePixels / 8), row = i % (P::kTilePixels / 8) / 2, half = i % 2;
+        const u32* window = &d[b][8 * row + 2 * half];
+        pooled[b][row / 2 * 4 + 2 * half + row % 2] =
+            larger_sum<typename P::Element>(larger_sum<typename P::Element>(window[0], window[1]),
+                                            larger_sum<typename P::Element>(window[4], window[5]));
+      }
+      store(pooled, constants, consumer);
+    } else {
+      store(d, constants, consumer);
+    }
+  }
+
+  DEVICE void store(const auto& d, const Constants& constants, int consumer) {
     constexpr int kGroupPixels = 8 * P::kLanes;  // Of one stmatrix.x4.
     constexpr int kGroups = P::kChunkPixels / kGroupPixels, kGroupBytes = kGroupPixels * P::kBoxRowBytes;
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
+    const int pixel = P::kPools ? lane % 2 * 4 + lane % 8 / 2 : lane % 8;  // Of the 8 that a matrix has.
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk, slot.next()) {
       bar.vacant[consumer][slot.index].wait(slot.lap);
 #pragma unroll
       for (int b = 0; b < P::kBlocks; ++b) {
         const u32 offset = kHalves
-                               ? b * kBoxBytes + (lane / 16 * 8 + lane % 8) * 128 + warp * 32 + (lane & 8) * 2
-                               : lane * P::kBoxRowBytes + b * 64 + warp * 16;
+                               ? b * kBoxBytes + (lane / 16 * 8 + pixel) * 128 + warp * 32 + (lane & 8) * 2
+                               : (lane / 8 * 8 + pixel) * P::kBoxRowBytes + b * 64 + warp * 16;
         const u32 address = slot_address(consumer, slot.index) + swizzle(offset, P::kBoxRowBytes);
         u32 words[kGroups][4] = {};
 #pragma unroll

@@ -6,6 +6,9 @@
 // separate planes, [row][plane][pixel]. Without a swizzle wgmma reads such pieces from any address, so every
 // tap reads the same copy. Each row of the convolution is then one chain of wgmmas, whose sums are pooled as
 // they are: the epilogue never falls as they rise, so it can follow the pool, on a quarter of the values.
+//
+// Where the last plane would be half empty, its other half holds that of the pixel below, and so serves two
+// taps. Shared memory bounds the products, so a few weights are kept in registers instead.
 #pragma once
 
 #include "generic/output_batch.cuh"
@@ -22,8 +25,10 @@ struct Stem {
   static constexpr int kPitch = P::kRowPixels + P::kTapsX - 1;
   static constexpr int kRows = 2 * (P::kBandRows - 1) + P::kWindow + P::kTapsY - 1;
   // The reduction runs over pieces, two to a wgmma, in the order of their addresses.
-  static constexpr int kPieces = P::kTapsY * P::kPlanes * P::kTapsX, kSteps = (kPieces + 1) / 2;
-  static constexpr int kWeightBytes = kSteps * 2048;
+  static constexpr int kPairPieces = (2 * P::kPlanes - P::kPairsRows) * P::kTapsX;  // Of two rows of taps.
+  static constexpr int kPieces = kPairPieces * P::kTapsY / 2, kSteps = (kPieces + 1) / 2;
+  static constexpr int kWeightBytes = P::kWeightsInRegisters ? 0 : kSteps * 2048;
+  using Weights = u32[P::kWeightsInRegisters ? kSteps : 1][4];
 
   const P& p;
   const int channel_tile = blockIdx.x % p.channel_tiles;
@@ -34,7 +39,8 @@ struct Stem {
 
   DEVICE static constexpr int offset_of(int piece) {
     piece = piece < kPieces ? piece : kPieces - 1;
-    return (piece / P::kTapsX * kPitch + piece % P::kTapsX) * 16;
+    const int plane = piece / kPairPieces * 2 * P::kPlanes + piece % kPairPieces / P::kTapsX;
+    return (plane * kPitch + piece % P::kTapsX) * 16;
   }
   DEVICE static u64 unswizzled(u32 address, u32 between_pieces) {
     return address >> 4 | between_pieces >> 4 << 16 | u64(128 >> 4) << 32;
@@ -73,20 +79,32 @@ struct Stem {
             if (plane * kPieceLanes + l < kValues)
               values[l] = p.source_value(stored[i][plane * kPieceLanes + l]);
           char* to = shared_memory() + kWeightBytes + ((row * P::kPlanes + plane) * kPitch + column) * 16;
-          if (row < kRows) p.encode_input(values).store(reinterpret_cast<Element*>(to));
+          const auto piece = p.encode_input(values);
+          if (P::kPairsRows && plane == P::kPlanes - 1) {
+            const Words<2> half{piece.word[0], piece.word[1]};
+            if (row < kRows) *reinterpret_cast<Words<2>*>(to) = half;
+            if (row < kRows && row > 0)
+              *reinterpret_cast<Words<2>*>(to - P::kPlanes * kPitch * 16 + 8) = half;
+          } else if (row < kRows) {
+            piece.store(reinterpret_cast<Element*>(to));
+          }
         }
     }
   }
 
-  DEVICE void multiply_row(Sums& d, int row) const {
+  DEVICE void multiply_row(Sums& d, const Weights& held, int row) const {
     const u32 weights = shared_address(shared_memory()),
               pixels = weights + kWeightBytes + row * P::kPlanes * kPitch * 16;
     wgmma_fence();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step)
-      P::wgmma(d[0], unswizzled(weights, 1024) + step * 2048 / 16,
-               unswizzled(pixels, offset_of(2 * step + 1) - offset_of(2 * step)) + offset_of(2 * step) / 16,
-               0, 0, step > 0);
+    for (int step = 0; step < kSteps; ++step) {
+      const u64 b =
+          unswizzled(pixels, offset_of(2 * step + 1) - offset_of(2 * step)) + offset_of(2 * step) / 16;
+      if constexpr (P::kWeightsInRegisters)
+        P::wgmma(d[0], held[step], b, step > 0);
+      else
+        P::wgmma(d[0], unswizzled(weights, 1024) + step * 2048 / 16, b, 0, 0, step > 0);
+    }
     wgmma_commit();
     wgmma_wait<0>();
     pin(d);
@@ -129,7 +147,7 @@ struct Stem {
   DEVICE void run() {
     __shared__ Barrier weights_loaded;
     let_next_kernel_start();
-    if (threadIdx.x == 0) {
+    if (!P::kWeightsInRegisters && threadIdx.x == 0) {
       weights_loaded.init(1);
       fence_for_async_reads();
       weights_loaded.arrive_expecting(kWeightBytes);
@@ -140,9 +158,16 @@ struct Stem {
     const ChannelConstants<P> constants(p, channel);
     wait_for_previous_kernel();
     fold_input();
+    Weights held;
+    if constexpr (P::kWeightsInRegisters) {
+      const u32* mine = reinterpret_cast<const u32*>(p.weights) + channel_tile * kSteps * 512 +
+                        threadIdx.x / 32 * 64 + threadIdx.x % 32;
+#pragma unroll
+      for (int i = 0; i < 4 * kSteps; ++i) held[i / 4][i % 4] = mine[i / 2 * 256 + i % 2 * 32];
+    }
     fence_for_async_reads();
     __syncthreads();
-    weights_loaded.wait(0);
+    if constexpr (!P::kWeightsInRegisters) weights_loaded.wait(0);
 
     // A window of 3 shares its last row with the next.
     u32 best[kGroups][2];
@@ -153,7 +178,7 @@ struct Stem {
     for (int row = 0; row < rows; ++row) {
       Sums d;
       u32 pooled[kGroups][2];
-      multiply_row(d, row);
+      multiply_row(d, held, row);
       pool_across(pooled, d);
       const bool exists = is_within(top + row, p.conv_height),
                  ends_window = row >= P::kWindow - 1 && (row + P::kWindow) % 2 == 1;

@@ -20,6 +20,15 @@ const std::vector<AwkwardLayer>& awkward_layers() {
       {"depthwise_strided", {3, 13, 12, 9}, {13, {{5, 3}, {2}, {1, 2}}, 13}},
       {"chain_narrow", {11, 40, 57, 55}, {328, {{1}}}, Chain, {52, {{1}}}},
       {"chain_wide", {11, 16, 57, 55}, {400, {{1}}}, Chain, {140, {{1}}}},
+      {"bottleneck", {11, 64, 57, 55}, {64, {{3}}}, Bottleneck, {64, {{1}}}, 256},
+      {"bottleneck_ragged",
+       {12, 24, 59, 52},
+       {48, {{3, 2}, {1}, {2, 1}, {3, 0, 1, 1}}},
+       Bottleneck,
+       {80, {{1}}},
+       208},
+      {"projection", {11, 32, 57, 55}, {32, {{3}}}, Projection, {16, {{1}}}, 144},
+      {"pooled_strips", {9, 40, 77, 91}, {136, {{3}}}, Pool, {0, {{2}, {2}, {1}, {0}}}},
       {"pooled_stem", {2, 3, 45, 62}, {64, {{7}, {2}}}, Pool, {0, {{3}, {2}}}},
       {"pooled_wide_stem", {1, 3, 21, 291}, {72, {{3}, {2}}}, Pool, {0, {{3}, {2}, {1}, {0, 0, 1, 1}}}},
       {"pooled_grey_stem", {3, 1, 28, 29}, {13, {{5}}}, Pool, {0, {{2}, {2}, {1}, {0}}}},
@@ -39,11 +48,15 @@ Case awkward_case(const AwkwardLayer& layer, Precision precision, bool sparse) {
     spec.weights = {sparse && layer.input[1] / spec.groups % 4 == 0, is_int8};
     ValueId y = g.conv(stored(inner(g.input(to_shape(layer.input)))), spec);
     if (layer.ending == AwkwardLayer::Ending::FloatOutput) return {y};
-    if (layer.ending == AwkwardLayer::Ending::Residual || layer.ending == AwkwardLayer::Ending::Chain)
+    if (layer.wide > 0) y = g.conv(stored(g.relu(y)), {layer.wide, {{1}}, 1, {false, is_int8}});
+    using enum AwkwardLayer::Ending;
+    if (layer.ending == Residual || layer.ending == Chain || layer.ending == Bottleneck)
       y = g.add(y, stored(inner(g.input(g.shape(y)))));
-    if (layer.ending == AwkwardLayer::Ending::Shortcut) {
-      const ValueId other = g.input({layer.input[0], 40, 2 * layer.input[2] - 1, 2 * layer.input[3]});
-      y = g.add(y, g.conv(stored(inner(other)), {spec.filters, {{1}, {2}}, 1, spec.weights}));
+    if (layer.ending == Shortcut || layer.ending == Projection) {
+      const ValueId other =
+          g.input({layer.input[0], layer.wide > 0 ? 48 : 40, 2 * layer.input[2] - 1, 2 * layer.input[3]});
+      const WeightsSpec weights{spec.weights.sparse && layer.wide == 0, is_int8};
+      y = g.add(y, g.conv(stored(inner(other)), {g.shape(y)[1].value(), {{1}, {2}}, 1, weights}));
     }
     // A depthwise convolution makes the layer write channels last.
     auto outer = [&](ValueId x) {
@@ -51,8 +64,8 @@ Case awkward_case(const AwkwardLayer& layer, Precision precision, bool sparse) {
       return g.conv(x, {channels, {{1}}, channels, {false, is_int8}});
     };
     y = stored(g.relu(y));
-    if (layer.ending == AwkwardLayer::Ending::Pool) y = stored(g.max_pool(y, layer.next.window));
-    if (layer.ending != AwkwardLayer::Ending::Chain) return {outer(y)};
+    if (layer.ending == Pool) y = stored(g.max_pool(y, layer.next.window));
+    if (layer.next.filters == 0 || !layer.is_region()) return {outer(y)};
     return {outer(stored(g.conv(y, {layer.next.filters, {{1}}, 1, {false, is_int8}}))), outer(y)};
   };
   return {.name = layer.name, .precisions = {precision}, .build = build, .quantum = is_int8 ? 2 * kStep : 0};

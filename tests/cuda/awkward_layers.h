@@ -9,12 +9,24 @@ struct AwkwardLayer {
   std::string name;
   Ints input;
   ConvSpec conv;
-  enum class Ending { Relu, Residual, Shortcut, FloatOutput, Chain, Pool } ending = Ending::Relu;
+  enum class Ending {
+    Relu,
+    Residual,
+    Shortcut,
+    FloatOutput,
+    Chain,
+    Pool,
+    Bottleneck,
+    Projection
+  } ending = Ending::Relu;
   /// Of the 1x1 convolution that ends a Chain, or the pool that ends a Pool.
   ConvSpec next;
+  /// Of the 1x1 convolution between the two in a Bottleneck, or in a Projection, whose residual is a strided
+  /// 1x1 convolution.
+  std::int64_t wide = 0;
 
   /// Whether Hopper runs it with what follows, which other targets do not.
-  bool is_region() const { return ending == Ending::Chain || ending == Ending::Pool; }
+  bool is_region() const { return ending >= Ending::Chain; }
 };
 
 const std::vector<AwkwardLayer>& awkward_layers();

@@ -13,8 +13,11 @@
 namespace pumice::test {
 namespace {
 
-/// The target, the precision and the index of the layer.
-using CandidateTrial = std::tuple<std::string, Precision, std::size_t>;
+/// The target, the precision, the index of the layer, and which share of its candidates.
+using CandidateTrial = std::tuple<std::string, Precision, std::size_t, std::size_t>;
+
+/// A layer has hundreds of candidates, so they are shared among tests that can run side by side.
+constexpr std::size_t kShares = 7;
 
 std::size_t job_of_layer(const cuda::Schedule& schedule) {
   const auto is_layer = [](const cuda::Job& job) {
@@ -39,9 +42,12 @@ void check_candidates(const TestGpu& gpu, const AwkwardLayer& layer, Precision p
   cuda::Job& job = schedule.jobs[index];
 
   if (layer.is_region() && gpu.target.has_wgmma() && precision >= Precision::Fp16) {
-    ASSERT_NE(job.layer.kernel.find(layer.ending == AwkwardLayer::Ending::Chain ? "chained" : "stem"),
-              std::string::npos)
-        << job.layer.kernel;
+    using enum AwkwardLayer::Ending;
+    const std::string last = layer.ending == Pool         ? "pool"
+                             : layer.ending == Chain      ? "conv2"
+                             : layer.ending == Bottleneck ? "conv3"
+                                                          : "conv4";
+    ASSERT_NE(job.layer.name.find(last), std::string::npos) << job.layer.name;
   }
 
   Tensors earlier;
@@ -62,36 +68,42 @@ void check_candidates(const TestGpu& gpu, const AwkwardLayer& layer, Precision p
 class EveryCandidate : public testing::TestWithParam<CandidateTrial> {};
 
 TEST_P(EveryCandidate, MatchesTheReference) {
-  const auto& [target, precision, layer] = GetParam();
+  const auto& [target, precision, layer, share] = GetParam();
   const std::optional<TestGpu> gpu = TestGpu::real(target == "native" ? "" : target);
   if (!gpu) GTEST_SKIP() << "no GPU that runs " << target;
-  // Other targets differ from the native one in a few lines, so a sample of their candidates will do.
   const bool is_large =
       element_count(awkward_layers()[layer].input) > 1'000'000 && !awkward_layers()[layer].is_region();
-  const std::size_t step = (target == "native" ? 1 : 7) * (is_large ? 3 : 1);
-  check_candidates(*gpu, awkward_layers()[layer], precision, layer % step, step);
+  check_candidates(*gpu, awkward_layers()[layer], precision, (layer + share) % kShares,
+                   kShares * (is_large ? 3 : 1));
 }
 
 std::string candidate_trial_name(const testing::TestParamInfo<CandidateTrial>& trial) {
-  const auto& [target, precision, layer] = trial.param;
-  return fmt::format("{}_{}_{}", target, name_of(precision), awkward_layers()[layer].name);
+  const auto& [target, precision, layer, share] = trial.param;
+  return fmt::format("{}_{}_{}_{}", target, name_of(precision), awkward_layers()[layer].name, share);
 }
 
 const auto kEveryPrecision =
     testing::Values(Precision::Fp32, Precision::Tf32, Precision::Fp16, Precision::Int8);
+const auto kFirstShare = testing::Values(std::size_t{0});
 const auto kEveryLayer = testing::Range<std::size_t>(0, awkward_layers().size());
 
 INSTANTIATE_TEST_SUITE_P(Gpu, EveryCandidate,
-                         testing::Combine(testing::Values("native", "sm_87", "sm_75"), kEveryPrecision,
-                                          kEveryLayer),
+                         testing::Combine(testing::Values("native"), kEveryPrecision, kEveryLayer,
+                                          testing::Range<std::size_t>(0, kShares)),
+                         candidate_trial_name);
+// Other targets differ from the native one in a few lines, so one share of their candidates will do.
+INSTANTIATE_TEST_SUITE_P(GpuOfOtherTarget, EveryCandidate,
+                         testing::Combine(testing::Values("sm_87", "sm_75"), kEveryPrecision, kEveryLayer,
+                                          kFirstShare),
                          candidate_trial_name);
 
 class SomeCandidates : public testing::TestWithParam<CandidateTrial> {};
 
 TEST_P(SomeCandidates, MatchTheReference) {
   if (!can_compile_for_emulator()) GTEST_SKIP() << "the sources are not here";
-  const auto& [target, precision, index] = GetParam();
+  const auto& [target, precision, index, share] = GetParam();
   AwkwardLayer layer = awkward_layers()[index];
+  if (layer.wide > 0 || layer.name == "pooled_strips") GTEST_SKIP() << "only Hopper's kernels differ for it";
   // The emulator makes a few million products a second.
   layer.input[0] = 1, layer.input[2] = std::min<std::int64_t>(layer.input[2], 9),
   layer.input[3] = std::min<std::int64_t>(layer.input[3], 7);
@@ -101,7 +113,8 @@ TEST_P(SomeCandidates, MatchTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(OnHost, SomeCandidates,
                          testing::Combine(testing::Values("emulated"),
-                                          testing::Values(Precision::Fp16, Precision::Int8), kEveryLayer),
+                                          testing::Values(Precision::Fp16, Precision::Int8), kEveryLayer,
+                                          kFirstShare),
                          candidate_trial_name);
 
 }  // namespace

@@ -29,6 +29,8 @@ struct Candidate {
   std::function<KernelCall(Storage&)> write;
   /// The tuner prefers to time candidates of different kinds, since the cost model errs by kind.
   std::string kind;
+  /// From L2, where its rivals differ in that.
+  double fetched_bytes = 0;
 };
 
 struct Grid {

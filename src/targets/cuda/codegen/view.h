@@ -61,6 +61,8 @@ struct Storage {
   std::vector<Symbol> symbols;
   std::vector<Request> buffers;
   std::vector<std::function<Bytes()>> constants;
+  /// Set while a kernel is written that is worth a compilation of its own: see KernelWriter::Sizes.
+  bool compiles_sizes_in = false;
 
   View allocate(std::string name, const Type& type, const Layout& layout);
   Place add_scratch(std::string name, const Dim& bytes);

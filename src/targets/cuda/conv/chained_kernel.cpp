@@ -51,7 +51,7 @@ KernelCall write_chain(const Chain& chain, const Target& target, Storage& storag
 }
 
 double estimate_chain_us(const Chain& chain, const Storage& storage, const Target& target) {
-  constexpr double kL2BytesPerCycle = 60, kStartCycles = 5000, kCyclesBetweenTiles = 200;
+  constexpr double kL2BytesPerCycle = 60, kStartCycles = 5000, kCyclesBetweenTiles = 400;
   const ConvProblem& first = *chain.first;
   const WgmmaTiling &head = chain.head, &tail = chain.tail;
   const auto steps = static_cast<double>(head.steps(first)),

@@ -105,7 +105,9 @@ KernelCall write_mma_sync(const std::shared_ptr<const ConvProblem>& shared, cons
                           const Target& target, Storage& storage) {
   const ConvProblem& problem = *shared;
   const int size = problem.input.element_bytes();
-  KernelWriter writer(storage, "sm80/conv.cuh");
+  KernelWriter writer(
+      storage, "sm80/conv.cuh",
+      storage.compiles_sizes_in ? KernelWriter::Sizes::CompiledIn : KernelWriter::Sizes::AtLaunch);
   writer.constant("kTensorCores", problem.arithmetic == Arithmetic::Fp32 ? 0 : 1);
   writer.constant("kSparse", tiling.sparse ? 1 : 0);
   writer.constant("kSplit", tiling.splits > 1 ? 1 : 0);
@@ -191,7 +193,9 @@ std::vector<Candidate> mma_sync_candidates(const std::shared_ptr<const ConvProbl
                                   tiling.tile_channels() * tiling.tile_pixels() * row_bytes / size,
              .sparse = sparse,
              .write = [=](Storage& into) { return write_mma_sync(problem, tiling, target, into); },
-             .kind = fmt::format("{} {}x{}", family, tiling.tile_channels(), tiling.tile_pixels())});
+             .kind = fmt::format("{} {}x{}", family, tiling.tile_channels(), tiling.tile_pixels()),
+             .fetched_bytes =
+                 static_cast<double>(storage.optimum(tiles) * steps * tiling.stage_bytes(size))});
       }
       tiling.splits = 1;
     }

@@ -57,7 +57,8 @@ double ConvProblem::memory_us(const Storage& storage, const Target& target, bool
       input.element_bytes();
   int result_bytes = epilogue.output.view.element_bytes();
   for (const auto& [index, operand] : epilogue.operands) result_bytes += operand.view.element_bytes();
-  return target.memory_us(bytes + out_pixels * static_cast<double>(out_channels() * result_bytes));
+  return target.memory_us(bytes +
+                          out_pixels * static_cast<double>(out_channels() * result_bytes) / (pools ? 4 : 1));
 }
 
 void write_geometry(KernelWriter& writer, const ConvProblem& problem) {

@@ -53,6 +53,9 @@ struct ConvProblem {
   std::optional<Shortcut> shortcut;
   Dim out_height, out_width;
   Epilogue epilogue;
+  /// The largest sum of each 2x2 square goes to the epilogue, whose output is that much smaller. Only
+  /// wgmma_candidates() takes such a problem.
+  bool pools = false;
 
   std::int64_t out_channels() const { return epilogue.channels(); }
   std::int64_t group_channels() const { return input.channels / groups; }

@@ -29,12 +29,26 @@ struct StemTiling {
   Dim blocks() const { return pooled()[0] * bands() * segments() * channel_tiles(); }
 
   std::int64_t planes() const { return stem->folded_channels * element_bytes() / kVectorBytes; }
-  std::int64_t steps() const { return ceil_div(conv().taps() * planes(), 2); }
+  bool pairs_rows() const {
+    const std::int64_t bytes = std::min(stem->y.stride, stem->y.taps) *
+                               std::min(stem->x.stride, stem->x.taps) * stem->source.type.shape[1].value() *
+                               element_bytes();
+    return conv().y.taps % 2 == 0 && planes() * kVectorBytes - bytes >= kVectorBytes / 2;
+  }
+  std::int64_t steps() const {
+    return ceil_div(conv().taps() * planes() - (pairs_rows() ? conv().taps() / 2 : 0), 2);
+  }
+  /// Beside them a thread has a row of sums, and half as many again for the pool.
+  bool has_weights_in_registers() const {
+    return 4 * steps() + row_pixels * 3 / 4 <= (row_pixels > 64 ? 132 : 84);
+  }
   int conv_rows() const { return 2 * (band_rows - 1) + stem->window; }
   std::int64_t folded_pixels() const {
     return (conv_rows() + conv().y.taps - 1) * (row_pixels + conv().x.taps - 1);
   }
-  std::int64_t shared_bytes() const { return steps() * 2048 + folded_pixels() * planes() * kVectorBytes; }
+  std::int64_t shared_bytes() const {
+    return (has_weights_in_registers() ? 0 : steps() * 2048) + folded_pixels() * planes() * kVectorBytes;
+  }
   std::int64_t resident(const Target& target) const {
     return std::min<std::int64_t>(target.shared_bytes / (shared_bytes() + 2048), row_pixels > 64 ? 3 : 4);
   }
@@ -45,13 +59,22 @@ Bytes pack_stem_weights(const StemTiling& tiling) {
   const ConvProblem& conv = tiling.conv();
   const std::int64_t lanes = kVectorBytes / tiling.element_bytes(), planes = tiling.planes();
   Bytes packed(tiling.channel_tiles() * tiling.steps() * 2048);
-  for (std::int64_t tile = 0; tile < tiling.channel_tiles(); ++tile)
-    for (std::int64_t piece = 0; piece < conv.taps() * planes; ++piece)
-      for (int row = 0; row < 64; ++row)
-        conv.filter->read(tile * 64 + WgmmaTiling().channel_of_row(row),
-                          piece / conv.x.taps / planes * conv.x.taps + piece % conv.x.taps,
-                          tiling.stem->folded_channels, piece / conv.x.taps % planes * lanes, lanes,
-                          packed.data() + ((tile * 2 * tiling.steps() + piece) * 64 + row) * kVectorBytes);
+  for (std::int64_t tile = 0; tile < tiling.channel_tiles(); ++tile) {
+    std::byte* to = packed.data() + tile * tiling.steps() * 2048;
+    for (std::int64_t piece = 0; piece < conv.taps() * planes; ++piece) {
+      const std::int64_t down = piece / conv.x.taps / planes, plane = piece / conv.x.taps % planes;
+      const std::int64_t tap = down * conv.x.taps + piece % conv.x.taps;
+      const bool is_paired = tiling.pairs_rows() && plane == planes - 1;
+      if (is_paired && down % 2 == 1) continue;
+      for (int row = 0; row < 64; ++row, to += kVectorBytes) {
+        const std::int64_t output = tile * 64 + WgmmaTiling().channel_of_row(row);
+        conv.filter->read(output, tap, tiling.stem->folded_channels, plane * lanes, lanes, to);
+        if (is_paired)
+          conv.filter->read(output, tap + conv.x.taps, tiling.stem->folded_channels, plane * lanes, lanes / 2,
+                            to + kVectorBytes / 2);
+      }
+    }
+  }
   return packed;
 }
 
@@ -92,6 +115,8 @@ KernelCall write_stem(const StemTiling& tiling, const Target& target, Storage& s
   writer.constant("kTapsY", conv.y.taps);
   writer.constant("kTapsX", conv.x.taps);
   writer.constant("kPlanes", tiling.planes());
+  writer.constant("kPairsRows", tiling.pairs_rows() ? 1 : 0);
+  writer.constant("kWeightsInRegisters", tiling.has_weights_in_registers() ? 1 : 0);
   writer.constant("kRowPixels", tiling.row_pixels);
   writer.constant("kBandRows", tiling.band_rows);
   writer.constant("kSegmentColumns", tiling.segment_columns());
@@ -113,7 +138,10 @@ KernelCall write_stem(const StemTiling& tiling, const Target& target, Storage& s
                  storage.add_constant([tiling] { return pack_stem_weights(tiling); }));
   write_epilogue(writer, conv.epilogue, 2, 64 * tiling.channel_tiles());
   write_direct_access(writer, conv.epilogue, 2);
-  write_wgmma_instruction(writer, tiling.row_pixels, tiling.element_bytes(), false);
+  if (tiling.has_weights_in_registers())
+    write_wgmma_from_registers(writer, tiling.row_pixels, tiling.element_bytes());
+  else
+    write_wgmma_instruction(writer, tiling.row_pixels, tiling.element_bytes(), false);
   return writer.finish("  sm90::convolve_and_pool(p);",
                        {tiling.blocks(), 128, static_cast<int>(tiling.shared_bytes()),
                         static_cast<int>(tiling.resident(target))});
@@ -121,8 +149,8 @@ KernelCall write_stem(const StemTiling& tiling, const Target& target, Storage& s
 
 double estimate_stem_us(const StemTiling& tiling, const Storage& storage, const Target& target) {
   constexpr double kLoadCycles = 1500;
-  const double multiply =
-      static_cast<double>(tiling.conv_rows() * tiling.steps()) * (32 + tiling.row_pixels * 0.36);
+  const double multiply = static_cast<double>(tiling.conv_rows() * tiling.steps()) *
+                          ((tiling.has_weights_in_registers() ? 20 : 32) + tiling.row_pixels * 0.36);
   const double rounds = std::ceil(static_cast<double>(tiling.folded_pixels()) / 512);
   const double issue = tiling.conv_rows() * tiling.row_pixels * (tiling.halo() > 0 ? 12.0 : 5.0) +
                        rounds * static_cast<double>(tiling.stem->folded_channels) * 24;

@@ -26,23 +26,32 @@ std::shared_ptr<const ConvProblem> with_rows_as_pixels(const std::shared_ptr<con
 }
 
 bool can_stack_taps(const ConvProblem& problem) {
-  return problem.y.taps > 1 && problem.y.taps <= 7 && problem.y.stride == 1 &&
-         problem.out_width.is_static() && !problem.shortcut;
+  return problem.y.taps > 1 && problem.y.taps <= 7 && problem.y.stride == 1 && !problem.shortcut;
 }
 
 double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, const Storage& storage,
                          const Target& target) {
   constexpr double kL2BytesPerCycle = 60, kSharedBytesPerCycle = 128, kLoadCycles = 900;
   const double products = tiling.stacked_taps * tiling.tile_blocks() * tiling.weight_row_bytes() / 32.0;
-  const double loaded =
-      tiling.weight_bytes() + static_cast<double>(tiling.loaded_pixels(problem) * tiling.row_bytes);
+  const double loaded = (tiling.resident ? 0 : tiling.weight_bytes()) +
+                        static_cast<double>(tiling.loaded_pixels(problem) * tiling.row_bytes);
   const double read = products * (2048 + tiling.pixels * (tiling.sparse ? 64 : 32));
+  // The copy engine gathers a pixel at a time, and is slower where pixels overlap.
+  const bool overlaps =
+      storage.optimum(problem.input.pixel_pitch) < problem.input.channels * tiling.element_bytes;
+  const double rows =
+      static_cast<double>(tiling.loaded_pixels(problem)) * (overlaps                                  ? 5
+                                                            : problem.is_pointwise() || tiling.strips ? 1
+                                                                                                      : 2.2);
   const bool drains = tiling.sparse || tiling.stacked_taps > 1;
-  const double step = std::max({products * tiling.pixels / 2, read / kSharedBytesPerCycle,
-                                loaded / kL2BytesPerCycle, kLoadCycles / tiling.stages}) +
-                      (drains && tiling.team != Team::Cooperative ? 110 : 30);
+  const double step =
+      std::max({products * tiling.pixels / 2, (read + loaded / 2) / kSharedBytesPerCycle,
+                loaded / kL2BytesPerCycle,
+                (drains ? kLoadCycles / tiling.stages : 1.25 * kLoadCycles / std::max(tiling.stages - 1, 1)),
+                rows}) +
+      (drains && tiling.team != Team::Cooperative ? 110 : 30);
   const double main = step * std::ceil(static_cast<double>(tiling.steps(problem)) / tiling.splits);
-  const double results = tiling.tile_channels() * tiling.pixels;
+  const double results = tiling.tile_channels() * tiling.pixels * (tiling.pools ? 0.5 : 1);
   // Without staging, a thread waits for memory once for each 32 words of operands after its first.
   const double waits =
       tiling.staged
@@ -53,17 +62,21 @@ double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, 
           tiling.splits +
       200 + waits * kLoadCycles;
   const double each = std::ceil(static_cast<double>(storage.optimum(tiling.tiles(problem))) * tiling.splits /
-                                target.multiprocessors);
+                                static_cast<double>(tiling.most_blocks(problem, target)));
 
-  double cycles = kLoadCycles;
+  double cycles = kLoadCycles + static_cast<double>(tiling.resident_bytes(problem)) / kL2BytesPerCycle;
   if (tiling.team == Team::PingPong)
     cycles += (each - 1) * std::max(main, (main + finish) / 2) + main + finish + 1200;
   else if (tiling.team == Team::Cooperative)
-    cycles += each * (main + finish * 0.7) + 1200;
+    cycles +=
+        each * (main + std::max(finish * 0.7, results * tiling.result_bytes / (tiling.slots > 2 ? 48 : 32))) +
+        1200;
   else
     cycles += (each > 2 ? each : (each + 1) / 2) * main +
               (each > 2 ? std::ceil(each / 2) : 1) * (finish + (tiling.splits > 1 ? 700 + results / 8 : 0)) +
               std::floor((each - 1) / 2) * kLoadCycles;
+  // Tensor cores that work without a pause draw enough power to lower the clock.
+  if (tiling.team != Team::Solo) cycles *= 1.12;
   const double memory = problem.memory_us(storage, target, tiling.sparse);
   return target.launch_us + std::pow(std::pow(target.microseconds(cycles), 3) + std::pow(memory, 3), 1 / 3.0);
 }
@@ -74,7 +87,11 @@ std::string wgmma_label(const WgmmaTiling& tiling) {
                                   tiling.team == Team::PingPong ? "ping-pong"
                                   : tiling.team == Team::Solo   ? "solo"
                                                                 : "cooperative");
-  if (tiling.stacked_taps > 1) label += " stacked";
+  if (tiling.stacked_taps > 1)
+    label += tiling.strips ? fmt::format(" strips of {} taps", tiling.stacked_taps) : " stacked";
+  if (tiling.resident) label += " resident";
+  if (tiling.paired) label += " paired";
+  if (tiling.pools) label += " pooled";
   if (tiling.splits > 1) label += fmt::format(" split {}", tiling.splits);
   return label;
 }
@@ -88,6 +105,22 @@ class WgmmaSearch {
   void try_persistent(WgmmaTiling tiling) {
     complete(tiling);
     tiling.staged = can_stage_output(problem_->epilogue);
+    if (tiling.strips && !tiling.staged) return;
+    try_rings(tiling);
+    if (tiling.stacked_taps == 1 && problem_->groups == 1 && tiling.channel_tiles(*problem_) % 2 == 0 &&
+        storage_.optimum(tiling.tiles(*problem_)) >= target_.multiprocessors) {
+      WgmmaTiling paired = tiling;
+      paired.paired = true;
+      try_rings(paired);
+    }
+    // Resident weights must serve a few tiles, and leave few multiprocessors idle.
+    tiling.resident = true;
+    if (storage_.optimum(tiling.tiles(*problem_)) >= std::int64_t{3} * target_.multiprocessors &&
+        tiling.channel_tiles(*problem_) <= 16 && tiling.most_blocks(*problem_, target_) > 0)
+      try_rings(tiling);
+  }
+
+  void try_rings(WgmmaTiling tiling) {
     // Beside 192 sums there are no registers for addresses, or for further constants.
     const bool needs_registers = !tiling.staged || !problem_->epilogue.channel_operands.empty();
     if (needs_registers && tiling.blocks * tiling.pixels > 256) return;
@@ -119,6 +152,7 @@ class WgmmaSearch {
  private:
   void complete(WgmmaTiling& tiling) const {
     tiling.sparse = sparse_;
+    tiling.pools = problem_->pools;
     tiling.element_bytes = problem_->input.element_bytes();
     tiling.result_bytes = problem_->epilogue.output.view.element_bytes();
     tiling.row_bytes = std::min(tiling.row_bytes, wgmma_row_bytes(*problem_, tiling));
@@ -126,12 +160,17 @@ class WgmmaSearch {
 
   int stages_within(const WgmmaTiling& tiling, int shared_bytes) const {
     return static_cast<int>(std::min<std::int64_t>(
-        kDeepestRing, (shared_bytes - tiling.output_bytes()) / tiling.stage_bytes(*problem_)));
+        kDeepestRing, (shared_bytes - tiling.output_bytes() - tiling.resident_bytes(*problem_)) /
+                          tiling.stage_bytes(*problem_)));
   }
 
   void offer(WgmmaTiling tiling, int shared_bytes) {
     tiling.stages = stages_within(tiling, shared_bytes);
     if (tiling.stages < 2 || tiling.loaded_pixels(*problem_) > 1024) return;
+    // A stage's metadata is held in registers, beside the sums.
+    if (tiling.sparse &&
+        tiling.blocks * (tiling.pixels / 2 + tiling.stacked_taps * tiling.metadata_words()) > 204)
+      return;
     const std::int64_t steps = tiling.steps(*problem_);
     if (tiling.team == Team::Solo)
       tiling.stages = static_cast<int>(std::min<std::int64_t>(tiling.stages, ceil_div(steps, tiling.splits)));
@@ -150,7 +189,11 @@ class WgmmaSearch {
          .sparse = sparse_,
          .write = [problem = problem_, tiling,
                    target = target_](Storage& into) { return write_wgmma(problem, tiling, target, into); },
-         .kind = kind});
+         .kind = kind,
+         .fetched_bytes = static_cast<double>(
+             storage_.optimum(tiling.tiles(*problem_)) * steps *
+             ((tiling.resident ? 0 : tiling.weight_bytes()) +
+              tiling.loaded_pixels(*problem_) * tiling.row_bytes / (tiling.paired ? 2 : 1)))});
   }
 
   std::shared_ptr<const ConvProblem> problem_;
@@ -208,15 +251,27 @@ std::vector<Candidate> wgmma_candidates(const std::shared_ptr<const ConvProblem>
                                              {Team::PingPong, 2, 160},    {Team::PingPong, 2, 192},
                                              {Team::Cooperative, 1, 224}, {Team::Cooperative, 2, 160},
                                              {Team::Cooperative, 2, 192}};
-  const auto wide = with_rows_as_pixels(problem);
+  static constexpr WgmmaTiling kStrips[] = {{Team::PingPong, 1, 224},    {Team::PingPong, 1, 256},
+                                            {Team::PingPong, 1, 160},    {Team::PingPong, 2, 128},
+                                            {Team::PingPong, 2, 160},    {Team::Cooperative, 1, 224},
+                                            {Team::Cooperative, 1, 160}, {Team::Cooperative, 2, 160}};
+  const auto wide = problem->pools ? problem : with_rows_as_pixels(problem);
   WgmmaSearch search(wide, sparse, storage, target);
-  for (const WgmmaTiling& tiling : kPlain) search.try_persistent(tiling);
-  if (can_stack_taps(*wide)) {
-    for (WgmmaTiling tiling : kStacked) {
-      tiling.stacked_taps = static_cast<int>(wide->y.taps);
-      for (const int row_bytes : {128, 64}) tiling.row_bytes = row_bytes, search.try_persistent(tiling);
+  auto try_stacked = [&](WgmmaTiling tiling, std::int64_t taps) {
+    tiling.stacked_taps = static_cast<int>(taps);
+    for (const int row_bytes : {128, 64}) tiling.row_bytes = row_bytes, search.try_persistent(tiling);
+  };
+  if (can_stack_taps(*wide) && wide->x.stride == 1 && wide == problem) {
+    for (WgmmaTiling tiling : kStrips) {
+      tiling.strips = true;
+      try_stacked(tiling, wide->y.taps);
+      if (wide->x.taps > 1 && wide->taps() <= 9) try_stacked(tiling, wide->taps());
     }
   }
+  if (problem->pools) return std::move(search.candidates);
+  for (const WgmmaTiling& tiling : kPlain) search.try_persistent(tiling);
+  if (can_stack_taps(*wide) && wide->out_width.is_static())
+    for (const WgmmaTiling& tiling : kStacked) try_stacked(tiling, wide->y.taps);
   for (const int pixels : {8, 16, 32, 64, 128}) search.try_solo(pixels);
   return std::move(search.candidates);
 }

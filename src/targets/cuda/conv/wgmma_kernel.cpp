@@ -31,11 +31,17 @@ TensorMap matrix_map(int element_bytes, std::int64_t channels, const Dim& pitch,
 
 void write_wgmma_input(KernelWriter& writer, const ConvProblem& problem, const WgmmaTiling& tiling) {
   const Images& input = problem.input;
-  const Ints box{tiling.step_channels(), tiling.loaded_pixels(problem)};
+  if (tiling.strips) {
+    const std::int64_t width = tiling.loaded_width(problem);
+    writer.tensor_map("input", input.place,
+                      images_map(input, tiling.row_bytes, width, tiling.loaded_pixels(problem) / width));
+    return writer.divisor("strips", ceil_div(problem.out_width, Dim(8)));
+  }
+  const Ints box{tiling.step_channels(), tiling.loaded_pixels(problem) / (tiling.paired ? 2 : 1)};
   writer.tensor_map("input", input.place,
                     problem.is_pointwise()
                         ? matrix_map(input.element_bytes(), input.channels, input.pixel_pitch,
-                                     problem.pixels(), 1, tiling.row_bytes, tiling.pixels)
+                                     problem.pixels(), 1, tiling.row_bytes, static_cast<int>(box[1]))
                         : im2col_map(input, problem.y, problem.x, tiling.stacked_taps, box));
   if (const auto& shortcut = problem.shortcut) {
     writer.tensor_map(
@@ -49,16 +55,27 @@ void write_wgmma_input(KernelWriter& writer, const ConvProblem& problem, const W
 
 void write_staged_output(KernelWriter& writer, const ConvProblem& problem, const WgmmaTiling& tiling) {
   auto add_map = [&](std::string_view name, const MatrixView& view, std::int64_t channels) {
+    const Dim pitch = view.strides[0] * tiling.result_bytes;
+    if (tiling.strips) {
+      const int shrink = tiling.pools ? 2 : 1;
+      const Dim height = floor_div(problem.out_height, Dim(shrink)),
+                width = floor_div(problem.out_width, Dim(shrink));
+      const Images images{view.view.place, view.view.type,         problem.input.count, height, width,
+                          channels,        pitch * width * height, pitch * width,       pitch};
+      return writer.tensor_map(name, images.place,
+                               images_map(images, tiling.box_row_bytes(), 8 / shrink,
+                                          tiling.pools ? tiling.pixels / 16 : tiling.chunk_pixels() / 8));
+    }
     writer.tensor_map(name, view.view.place,
-                      matrix_map(tiling.result_bytes, channels, view.strides[0] * tiling.result_bytes,
-                                 tiling.run_pixels(problem), tiling.runs(problem), tiling.box_row_bytes(),
-                                 tiling.chunk_pixels()));
+                      matrix_map(tiling.result_bytes, channels, pitch, tiling.run_pixels(problem),
+                                 tiling.runs(problem), tiling.box_row_bytes(), tiling.chunk_pixels()));
   };
   const Epilogue& epilogue = problem.epilogue;
   // Writing the padding too spares L2 from filling part of a sector.
   add_map("output", epilogue.output, epilogue.output.view.writable(epilogue.output.column_axis).value());
   for (const auto& [index, operand] : epilogue.operands) add_map("residual", operand, epilogue.channels());
   writer.constant("kHasResidual", std::ssize(epilogue.operands));
+  writer.constant("kPools", tiling.pools ? 1 : 0);
   writer.constant("kChunkPixels", tiling.chunk_pixels());
   writer.constant("kBoxRowBytes", tiling.box_row_bytes());
   writer.integer("slots", tiling.slots);
@@ -75,15 +92,42 @@ void write_direct_output(KernelWriter& writer, const ConvProblem& problem, const
   write_direct_access(writer, problem.epilogue, lanes);
 }
 
-}  // namespace
-
-// Inline PTX cannot take an array, so the sums are spelled out.
-void write_wgmma_instruction(KernelWriter& writer, int pixels, int element_bytes, bool sparse) {
+/// Inline PTX cannot take an array. These are the sums' places in it, from `first` on, and their constraints.
+std::pair<std::string, std::string> spelled_out_sums(int columns, int first) {
   std::vector<std::string> names, registers;
-  for (int i = 0; i < pixels / 2; ++i) {
-    names.push_back(fmt::format("%{}", i + 4));
+  for (int i = 0; i < columns / 2; ++i) {
+    names.push_back(fmt::format("%{}", first + i));
     registers.push_back(fmt::format("\"+r\"(d[{}])", i));
   }
+  return {join(names, ", "), join(registers, ", ")};
+}
+
+}  // namespace
+
+TensorMap images_map(const Images& images, int row_bytes, std::int64_t width, std::int64_t height) {
+  return {.element_bytes = images.element_bytes(),
+          .sizes = {images.channels, images.width, images.height, images.count},
+          .pitches = {images.pixel_pitch, images.row_pitch, images.image_pitch},
+          .box = {row_bytes / images.element_bytes(), width, height, 1},
+          .steps = {1, 1, 1, 1}};
+}
+
+void write_wgmma_from_registers(KernelWriter& writer, int columns, int element_bytes) {
+  const auto [names, registers] = spelled_out_sums(columns, 0);
+  const bool is_half = element_bytes == 2;
+  const int a = columns / 2;
+  writer.member(fmt::format(
+      "DEVICE static void wgmma(u32 (&d)[{}], const u32 (&a)[4], u64 b, u32 accumulate) {{\n"
+      "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{} "
+      "{{{}}}, {{%{}, %{}, %{}, %{}}}, %{}, p{}; }}\"\n"
+      "        : {}\n        : \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), "
+      "\"r\"(accumulate));\n  }}",
+      columns / 2, a + 5, columns, 32 / element_bytes, is_half ? "f32.f16.f16" : "s32.s8.s8", names, a, a + 1,
+      a + 2, a + 3, a + 4, is_half ? ", 1, 1, 0" : "", registers));
+}
+
+void write_wgmma_instruction(KernelWriter& writer, int pixels, int element_bytes, bool sparse) {
+  const auto sums = spelled_out_sums(pixels, 4);
   const bool is_half = element_bytes == 2;
   auto instruction = [&](int selector) {
     return fmt::format(
@@ -91,9 +135,8 @@ void write_wgmma_instruction(KernelWriter& writer, int pixels, int element_bytes
         "{{{}}}, %0, %1, {}p{}; }}\"\n"
         "        : \"+l\"(a), \"+l\"(b), \"+r\"(metadata), \"+r\"(accumulate), {});",
         sparse ? ".sp" : "", pixels, (sparse ? 64 : 32) / element_bytes,
-        is_half ? "f32.f16.f16" : "s32.s8.s8", join(names, ", "),
-        sparse ? fmt::format("%2, {}, ", selector) : "", is_half ? ", 1, 1, 0, 0" : "",
-        join(registers, ", "));
+        is_half ? "f32.f16.f16" : "s32.s8.s8", sums.first, sparse ? fmt::format("%2, {}, ", selector) : "",
+        is_half ? ", 1, 1, 0, 0" : "", sums.second);
   };
   const std::string body =
       sparse && is_half ? fmt::format("if (selector == 0) {}\n    else {}", instruction(0), instruction(1))
@@ -118,6 +161,12 @@ void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const Con
   writer.constant("kRowBytes", tiling.row_bytes);
   writer.constant("kStackedTaps", tiling.stacked_taps);
   writer.constant("kTilesStayInImages", tiling.stacked_taps > 1 ? 1 : 0);
+  writer.constant("kPaired", tiling.paired ? 1 : 0);
+  writer.constant("kStrips", tiling.strips ? 1 : 0);
+  writer.constant("kGroupRows", tiling.strips ? tiling.loaded_width(problem) : 8);
+  writer.constant("kStackedColumns", tiling.stacked_columns(problem));
+  writer.constant("kStackedColumnBytes", tiling.strips ? problem.x.dilation * tiling.row_bytes : 0);
+  writer.constant("kResidentBytes", tiling.resident_bytes(problem));
   writer.constant("kMetadataWords", tiling.metadata_words());
   writer.constant("kWeightBytes", tiling.weight_bytes());
   writer.constant("kPixelOffset", tiling.pixel_offset());
@@ -151,13 +200,14 @@ KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& shared, const W
   KernelWriter writer(storage, "sm90/conv.cuh");
   write_wgmma_arguments(writer, shared, tiling);
 
-  const Grid grid{
-      .blocks = is_solo ? tiling.tiles(problem) * tiling.splits
-                        : min(tiling.tiles(problem), Dim(target.multiprocessors)),
-      .threads = is_solo ? 160 : 384,
-      .shared_bytes = static_cast<int>(tiling.stages * tiling.stage_bytes(problem)) + tiling.output_bytes(),
-      .resident_blocks = is_solo ? 2 : 1,
-      .cluster = tiling.splits};
+  const Grid grid{.blocks = is_solo ? tiling.tiles(problem) * tiling.splits
+                                    : min(tiling.tiles(problem), Dim(tiling.most_blocks(problem, target))),
+                  .threads = is_solo ? 160 : 384,
+                  .shared_bytes = static_cast<int>(tiling.resident_bytes(problem) +
+                                                   tiling.stages * tiling.stage_bytes(problem)) +
+                                  tiling.output_bytes(),
+                  .resident_blocks = is_solo ? 2 : 1,
+                  .cluster = tiling.paired ? 2 : tiling.splits};
   return writer.finish(
       fmt::format("  sm90::convolve<sm90::{}>(p);", tiling.staged ? "StagedOutput" : "DirectOutput"), grid);
 }

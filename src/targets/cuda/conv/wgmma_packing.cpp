@@ -46,7 +46,8 @@ Bytes pack_wgmma_weights(const ConvProblem& problem, const WgmmaTiling& tiling) 
             problem.shortcut->filter->read(output, 0, problem.shortcut->input.channels,
                                            (step - main_steps) * step_channels, step_channels, weights);
           else
-            problem.filter->read(output, step / channel_steps + stacked * problem.x.taps,
+            problem.filter->read(output,
+                                 step / channel_steps + stacked * problem.taps() / tiling.stacked_taps,
                                  problem.group_channels(), first_input + step % channel_steps * step_channels,
                                  step_channels, weights);
           place_wgmma_row(weights, tiling, row, to);

@@ -28,6 +28,14 @@ struct WgmmaTiling {
   int element_bytes = 2, result_bytes = 2;
   /// The depths of the operands' ring and of each consumer's output ring.
   int stages = 2, slots = 0;
+  /// A tile is 8 pixels across. Its stacked taps are then a column of the filter, or all of it.
+  bool strips = false;
+  /// A block keeps to one tile of channels, whose weights it loads once.
+  bool resident = false;
+  /// Two blocks, with neighbouring tiles of channels, each fetch half of their pixels for both.
+  bool paired = false;
+  /// As ConvProblem::pools.
+  bool pools = false;
 
   int tile_blocks() const { return team == Team::Cooperative ? 2 * blocks : blocks; }
   int tile_channels() const { return 64 * tile_blocks(); }
@@ -41,13 +49,14 @@ struct WgmmaTiling {
   int value_bytes() const { return tile_channels() * weight_row_bytes(); }
   int tap_bytes() const { return value_bytes() + tile_blocks() * 512 * metadata_words(); }
   int weight_bytes() const { return stacked_taps * tap_bytes(); }
-  int pixel_offset() const { return static_cast<int>(round_up(weight_bytes(), 1024)); }
+  int pixel_offset() const { return resident ? 0 : static_cast<int>(round_up(weight_bytes(), 1024)); }
 
   // Staged output leaves in chunks of pixels, each one or two boxes of the copy engine.
   int result_row_bytes() const { return blocks * 64 * result_bytes; }
   int box_row_bytes() const { return std::min(result_row_bytes(), 128); }
   int chunk_pixels() const {
-    return chained                                         ? pixels
+    return pools                                           ? static_cast<int>(round_up(pixels / 4, 32))
+           : chained                                       ? pixels
            : pixels % 64 == 0 && result_row_bytes() <= 128 ? 64
            : result_row_bytes() == 64                      ? pixels
                                                            : 32;
@@ -77,12 +86,25 @@ struct WgmmaTiling {
     return main_steps(problem) +
            (problem.shortcut ? ceil_div(problem.shortcut->input.channels, step_channels()) : 0);
   }
-  /// Between the pixels that two stacked taps read.
+  std::int64_t resident_bytes(const ConvProblem& problem) const {
+    return resident ? round_up(steps(problem) * weight_bytes(), 1024) : 0;
+  }
+
+  /// The columns of the filter that one stage serves.
+  std::int64_t stacked_columns(const ConvProblem& problem) const {
+    return ceil_div(stacked_taps, problem.y.taps);
+  }
+  /// Of the pixels in a stage, where taps are stacked.
+  std::int64_t loaded_width(const ConvProblem& problem) const {
+    return strips ? 8 + (stacked_columns(problem) - 1) * problem.x.dilation : problem.out_width.value();
+  }
+  /// Between the pixels that two stacked rows of the filter read.
   std::int64_t stacked_tap_pixels(const ConvProblem& problem) const {
-    return stacked_taps > 1 ? problem.y.dilation * problem.out_width.value() : 0;
+    return stacked_taps > 1 ? problem.y.dilation * loaded_width(problem) : 0;
   }
   std::int64_t loaded_pixels(const ConvProblem& problem) const {
-    return pixels + (stacked_taps - 1) * stacked_tap_pixels(problem);
+    return (strips ? pixels / 8 * loaded_width(problem) : pixels) +
+           (problem.y.taps - 1) * stacked_tap_pixels(problem);
   }
   std::int64_t stage_bytes(const ConvProblem& problem) const {
     return pixel_offset() + round_up(loaded_pixels(problem) * row_bytes, 1024);
@@ -93,7 +115,16 @@ struct WgmmaTiling {
   Dim run_pixels(const ConvProblem& problem) const {
     return stacked_taps > 1 ? problem.out_height * problem.out_width : problem.pixels();
   }
-  Dim run_tiles(const ConvProblem& problem) const { return ceil_div(run_pixels(problem), Dim(pixels)); }
+  Dim run_tiles(const ConvProblem& problem) const {
+    return strips ? ceil_div(problem.out_width, Dim(8)) * ceil_div(problem.out_height, Dim(pixels / 8))
+                  : ceil_div(run_pixels(problem), Dim(pixels));
+  }
+  /// Of a persistent kernel.
+  std::int64_t most_blocks(const ConvProblem& problem, const Target& target) const {
+    return target.multiprocessors - target.multiprocessors % (resident ? channel_tiles(problem)
+                                                              : paired ? 2
+                                                                       : 1);
+  }
   Dim tiles(const ConvProblem& problem) const {
     return runs(problem) * run_tiles(problem) * channel_tiles(problem);
   }
@@ -117,6 +148,10 @@ int wgmma_row_bytes(const ConvProblem& problem, const WgmmaTiling& tiling);
 
 /// The member `wgmma` for a product of `pixels` columns.
 void write_wgmma_instruction(KernelWriter& writer, int pixels, int element_bytes, bool sparse);
+/// The same with operand A in registers.
+void write_wgmma_from_registers(KernelWriter& writer, int columns, int element_bytes);
+/// For boxes of `width` by `height` pixels, with `row_bytes` of each.
+TensorMap images_map(const Images& images, int row_bytes, std::int64_t width, std::int64_t height);
 /// All that Pipeline and its output need.
 void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const ConvProblem>& shared,
                            const WgmmaTiling& tiling);

@@ -20,6 +20,13 @@ const Rule kSparseSlower(
 
 using Shortlist = std::vector<const Candidate*>;
 
+/// A kernel is timed in a short burst, but a GPU that runs a model for long is held to its power limit. The
+/// energy of what a kernel fetches then costs time, in that kernel and in all the others.
+double energy_us(const Candidate& candidate) {
+  static const double kMicrosecondsForByte = getenv("LAMBDA") ? atof(getenv("LAMBDA")) * 1e-6 : 0.02e-6;
+  return candidate.fetched_bytes * kMicrosecondsForByte;
+}
+
 /// The `count` most promising dense candidates, and as many sparse ones. So the dense kernels that a sparse
 /// layer is timed with are those of its dense twin.
 Shortlist shortlist_of(const Job& job, int count) {
@@ -32,7 +39,9 @@ Shortlist shortlist_of(const Job& job, int count) {
   std::map<std::string, int> seen;
   std::multimap<double, const Candidate*> ranked;
   for (const Candidate* candidate : sorted)
-    ranked.emplace(candidate->estimated_us * std::pow(kRepeatPenalty, seen[candidate->kind]++), candidate);
+    ranked.emplace((candidate->estimated_us + 0.01e-6 * candidate->fetched_bytes) *
+                       std::pow(kRepeatPenalty, seen[candidate->kind]++),
+                   candidate);
   int taken[2] = {};
   for (const auto& [rank, candidate] : ranked)
     if (taken[candidate->sparse ? 1 : 0]++ < count) shortlist.push_back(candidate);
@@ -41,7 +50,9 @@ Shortlist shortlist_of(const Job& job, int count) {
 
 void choose_fastest(Job& job, const Shortlist& shortlist, const std::vector<double>& times, bool measured,
                     Storage& storage) {
-  const auto fastest = std::min_element(times.begin(), times.end()) - times.begin();
+  std::vector<double> costs = times;
+  for (std::size_t i = 0; i < times.size(); ++i) costs[i] += energy_us(*shortlist[i]);
+  const auto fastest = std::min_element(costs.begin(), costs.end()) - costs.begin();
   job.choose(*shortlist[fastest], storage);
   job.layer.time_ms = times[fastest] / 1000;
   job.layer.time_measured = measured;

@@ -26,6 +26,22 @@ const Rule kSparsityOff("sparse-off", "With --sparsity off no layer runs sparse.
 
 }  // namespace
 
+bool has_int8_operands(const Graph& graph, const Node& node) {
+  const Type &data = graph.type(node.inputs[0]), &weights = graph.type(node.inputs[1]);
+  if (!data.quantization || !weights.quantization) return false;
+  const Quantization& of_weights = *weights.quantization;
+  const bool by_output = of_weights.scales.size() == 1 ||
+                         of_weights.axis == (node.as<Conv>() != nullptr ? 0 : weights.rank() - 1);
+  return data.element == DataType::Int8 && weights.element == DataType::Int8 && of_weights.zero_point == 0 &&
+         by_output;
+}
+
+double best_estimate(const std::vector<Candidate>& candidates) {
+  double best = 1e30;
+  for (const Candidate& candidate : candidates) best = std::min(best, candidate.estimated_us);
+  return best;
+}
+
 Product::Product(Lowering& lowering, const Node& node)
     : lowering_(lowering),
       graph_(lowering.graph()),
@@ -69,24 +85,15 @@ void Product::set_geometry() {
   is_depthwise_ = conv_->groups > 1 && conv_->groups == outputs_ && data_.shape[1] == Dim(outputs_);
 }
 
-bool Product::has_int8_operands() const {
-  if (!data_.quantization || !weights_.quantization) return false;
-  const Quantization& of_weights = *weights_.quantization;
-  const bool by_output =
-      of_weights.scales.size() == 1 || of_weights.axis == (conv_ != nullptr ? 0 : weights_.rank() - 1);
-  return data_.element == DataType::Int8 && weights_.element == DataType::Int8 &&
-         of_weights.zero_point == 0 && by_output;
-}
-
 void Product::choose_arithmetic() {
   const Precision asked = lowering_.precision_of(node_);
   const bool is_half =
       weights_.element == DataType::Float16 || (weights_.quantization && data_.element == DataType::Float16);
   Arithmetic& arithmetic = problem_->arithmetic;
-  arithmetic = has_int8_operands()        ? Arithmetic::Int8
-               : is_half                  ? Arithmetic::Fp16
-               : asked == Precision::Tf32 ? Arithmetic::Tf32
-                                          : Arithmetic::Fp32;
+  arithmetic = has_int8_operands(graph_, node_) ? Arithmetic::Int8
+               : is_half                        ? Arithmetic::Fp16
+               : asked == Precision::Tf32       ? Arithmetic::Tf32
+                                                : Arithmetic::Fp32;
   if (arithmetic == Arithmetic::Tf32 && !is_depthwise_ && !lowering_.target().has_ampere_instructions())
     layer_.decisions.push_back(
         kTf32.declined(fmt::format("sm_{} has no TF32", lowering_.target().sm), "use --precision fp16"));
@@ -126,7 +133,7 @@ std::vector<float> Product::by_channel(ValueId constant) const {
 void Product::set_scale_and_bias() {
   Epilogue& epilogue = problem_->epilogue;
   epilogue.bias = by_channel(node_.inputs[2]);
-  if (!has_int8_operands()) return;
+  if (!has_int8_operands(graph_, node_)) return;
   const std::vector<float>& scales = weights_.quantization->scales;
   for (std::int64_t k = 0; k < outputs_; ++k)
     epilogue.scale.push_back(data_.quantization->scales[0] * scales[scales.size() == 1 ? 0 : k]);

@@ -9,6 +9,11 @@ namespace pumice::cuda {
 /// Whether the node is one that a Product takes, and has a kernel of its own.
 bool is_tuned_product(const Lowering& lowering, const Node& node);
 
+/// Whether INT8 tensor cores take its data and its weights as they are stored.
+bool has_int8_operands(const Graph& graph, const Node& node);
+/// Very large if there is none.
+double best_estimate(const std::vector<Candidate>& candidates);
+
 class Product {
  public:
   /// Sets all of the problem but its input, its operands and its output.
@@ -30,7 +35,7 @@ class Product {
 
  private:
   void set_geometry();
-  bool has_int8_operands() const;
+
   void choose_arithmetic();
   std::shared_ptr<const Filter> filter_of(const Node& node) const;
   std::vector<float> by_channel(ValueId constant) const;
@@ -57,6 +62,7 @@ class Product {
 
 // The regions that products make.
 void find_stems(const Lowering& lowering, Regions& regions);
+void find_pooled_products(const Lowering& lowering, Regions& regions);
 void find_chained_products(const Lowering& lowering, Regions& regions);
 
 }  // namespace pumice::cuda

@@ -54,7 +54,11 @@ void link_jobs(const Graph& graph, Schedule& schedule) {
 }  // namespace
 
 void Job::choose(const Candidate& candidate, Storage& storage) {
+  // Candidates share their code so that they can be timed quickly. A long one gains from code of its own.
+  constexpr double kLeastSpecialisedMicroseconds = 15;
+  storage.compiles_sizes_in = candidate.estimated_us >= kLeastSpecialisedMicroseconds;
   call = candidate.write(storage);
+  storage.compiles_sizes_in = false;
   layer.kernel = candidate.label;
   layer.time_ms = candidate.estimated_us / 1000;
   layer.padded_operations = std::max(candidate.padded_operations, layer.operations);

@@ -1,0 +1,307 @@
+// A run of convolutions whose weights all stay in shared memory: [a window ->] a 1x1, with the 1x1 of another
+// input that is added to it [-> a further 1x1]. P has a member for each: first, main, side and next.
+//
+// Here pixels are operand A, so that one product's results, once packed, are the next one's operand without
+// leaving their registers. Each warpgroup takes 64 pixels through the whole run by itself, and reaches memory
+// directly. Those pixels are an 8x8 square where there is a window, whose halo the copy engine brings.
+//
+// Channels go by pieces. Of a piece, lane 4g + t holds kLanes neighbouring channels, the t-th such run, of
+// pixels g and g + 8; the weights' rows and columns are permuted to suit. A piece of operand A is 64 bytes.
+#pragma once
+
+#include "generic/output_batch.cuh"
+#include "ptx/hopper.cuh"
+
+namespace sm90 {
+
+// A thread's two pixels.
+struct PixelPair {
+  u32 index[2];
+  bool exists[2];
+};
+
+// A piece as the two operands A that it makes.
+struct OperandPiece {
+  u32 step[2][4];
+
+  DEVICE void set(int half, const u32 (&words)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) step[i / 2][i % 2 * 2 + half] = words[i];
+  }
+};
+
+// One of the products. Its weights are [64 bytes of the reduction][column], and a wgmma makes one chunk of
+// its columns.
+template <class S>
+struct ResidentProduct {
+  using Sums = u32[1][S::kChunkColumns / 2];
+  using Input = OperandPiece[S::kInputPieces];
+
+  DEVICE static u64 weights(int step, int chunk) {
+    return descriptor(shared_address(shared_memory()), 64) +
+           (S::kWeightsAt + (step / 2 * S::kColumns + chunk * S::kChunkColumns) * 64 + step % 2 * 32) / 16;
+  }
+  DEVICE static void multiply(Sums& d, const OperandPiece& a, int piece, int chunk, bool accumulate) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) S::wgmma(d[0], a.step[i], weights(2 * piece + i, chunk), accumulate || i > 0);
+  }
+  DEVICE static void multiply(Sums& d, const Input& a, int chunk, bool accumulate) {
+#pragma unroll
+    for (int piece = 0; piece < S::kInputPieces; ++piece)
+      multiply(d, a[piece], piece, chunk, accumulate || piece > 0);
+  }
+
+  DEVICE static void load_input(Input& a, const S& s, const auto& p, const PixelPair& pixels) {
+    const int t = threadIdx.x % 4;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const u32 pixel = pixels.index[half], row = pixel / p.out_width;
+      const u32 at = S::kReadsMatrix ? pixel * s.pixel_pitch
+                                     : row / p.out_height * s.image_pitch + row % p.out_height * s.row_pitch +
+                                           pixel % p.out_width * s.pixel_pitch;
+#pragma unroll
+      for (int piece = 0; piece < S::kInputPieces; ++piece) {
+        Words<4> loaded = {};
+        if (pixels.exists[half] & (4 * piece + t < S::kInputVectors)) loaded = (s.input + at + t)[4 * piece];
+        a[piece].set(half, loaded.word);
+      }
+    }
+  }
+
+  DEVICE static void prefetch_input(const S& s, u32 pixel) {
+    if (S::kReadsMatrix && s.pixel_pitch == S::kInputVectors)
+      prefetch_to_l2(s.input + pixel * S::kInputVectors, 16 * 16 * S::kInputVectors);
+  }
+
+  DEVICE static int channel_of(int piece) { return (4 * piece + threadIdx.x % 4) * S::kLanes; }
+  DEVICE static bool has_channel(int piece) {
+    return (piece + 1) * 4 * S::kLanes <= S::out_channels || channel_of(piece) < S::out_channels;
+  }
+
+  // The channel constants lie as [piece][vector][t], so that the lanes read different banks.
+  DEVICE static constexpr int table_vectors() { return sizeof(typename S::Channel) * S::kLanes / 16; }
+  DEVICE static Words<4>* table() { return reinterpret_cast<Words<4>*>(shared_memory() + S::kTableAt); }
+  DEVICE static void copy_table(const S& s) {
+    constexpr int kVectors = table_vectors();
+    for (int i = threadIdx.x; i < S::kColumns / S::kLanes * kVectors; i += blockDim.x)
+      table()[(i / kVectors / 4 * kVectors + i % kVectors) * 4 + i / kVectors % 4] =
+          reinterpret_cast<const Words<4>*>(s.channel_constants)[i];
+  }
+
+  // Calls take(half, results) for the piece's two pixels. Its sums are the `place`-th of `d`.
+  DEVICE static void finish(const S& s, const Sums& d, int place, int piece, auto&& operands_of,
+                            auto&& take) {
+    constexpr int kVectors = table_vectors(), kWords = sizeof(typename S::Channel) / 4;
+    typename S::Channel channels[S::kLanes];
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) {
+      u32 words[4];
+      load_words(words, shared_address(table() + threadIdx.x % 4) + (piece * kVectors + v) * 64);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        channels[(4 * v + i) / kWords].word[(4 * v + i) % kWords] = __uint_as_float(words[i]);
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float sums[S::kLanes];
+#pragma unroll
+      for (int l = 0; l < S::kLanes; ++l)
+        sums[l] = sum_as_float<typename S::Element>(d[0][2 * (place * S::kLanes + l / 2 * 2 + half) + l % 2]);
+      auto results = s.finish(sums, channels, operands_of(half));
+      // A padding channel may have become NaN, which a weight of zero would not cancel.
+      if (!has_channel(piece)) results = {};
+      take(half, results);
+    }
+  }
+  DEVICE static void finish(const S& s, const Sums& d, int place, int piece, auto&& take) {
+    finish(
+        s, d, place, piece, [](int) { return typename S::Operands(); }, take);
+  }
+
+  DEVICE static void store(const S& s, const auto& results, const PixelPair& pixels, int half, int piece) {
+    if (pixels.exists[half] & has_channel(piece))
+      s.store_output(results, pixels.index[half], channel_of(piece), S::kLanes);
+  }
+};
+
+template <class P>
+struct ResidentRun {
+  using First = ResidentProduct<typename P::First>;
+  using Side = ResidentProduct<typename P::Side>;
+  using Main = ResidentProduct<typename P::Main>;
+  using Next = ResidentProduct<typename P::Next>;
+  static constexpr int kPieceColumns = 4 * P::Main::kLanes, kPieces = P::Main::kColumns / kPieceColumns;
+  static constexpr int kChunkPieces = P::Main::kChunkColumns / kPieceColumns;
+
+  const P& p;
+  Barrier& halo_loaded;
+  int warpgroup;
+
+  DEVICE int tile_step() const { return P::kWarpgroups * gridDim.x; }
+  DEVICE u32 in_order(int tile) const { return p.backwards ? p.tiles - 1 - tile : tile; }
+
+  struct Square {
+    int image, y, x;
+  };
+  DEVICE Square square_of(int tile) const {
+    const u32 index = in_order(tile), row = index / p.tiles_across;
+    return {int(row / p.tiles_down), int(row % p.tiles_down * 8), int(index % p.tiles_across * 8)};
+  }
+
+  DEVICE PixelPair pixels_of(int tile) const {
+    const int g = threadIdx.x % 32 / 4, warp = threadIdx.x / 32 % 4;
+    if constexpr (P::kHasFirst) {
+      const Square square = square_of(tile);
+      const u32 y = square.y + 2 * warp, x = square.x + g;
+      const u32 index = (square.image * p.out_height + y) * p.out_width + x;
+      return {{index, index + p.out_width},
+              {x < p.out_width && y < p.out_height, x < p.out_width && y + 1 < p.out_height}};
+    } else {
+      const u32 index = in_order(tile) * 64 + 16 * warp + g;
+      return {{index, index + 8}, {index < p.pixels, index + 8 < p.pixels}};
+    }
+  }
+
+  DEVICE u32 halo_address() const {
+    return shared_address(shared_memory()) + P::kHaloAt + warpgroup * P::kHaloPitch;
+  }
+  DEVICE void load_halo(int tile) const {
+    if (threadIdx.x % 128 != 0 || tile >= p.tiles) return;
+    const Square square = square_of(tile);
+    halo_loaded.arrive_expecting(P::kHaloBytes);
+    load_box(halo_address(), p.halo, 0, square.x - p.pad_x, square.y - p.pad_y, square.image, halo_loaded);
+  }
+
+  // Every tap reads the one halo, from another pixel on. A group of 8 pixels is a row of the square.
+  DEVICE void run_first(auto& result, int tile, u32 lap) const {
+    const u64 halo = descriptor(halo_address(), P::kHaloRowBytes, P::kHaloWidth);
+    typename First::Sums d;
+    halo_loaded.wait(lap);
+    wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < P::kTapsY * P::kTapsX * P::kTapSteps; ++step) {
+      const int tap = step / P::kTapSteps;
+      const int pixel = tap / P::kTapsX * P::kDilationY * P::kHaloWidth + tap % P::kTapsX * P::kDilationX;
+      P::First::wgmma(d[0], halo + (pixel * P::kHaloRowBytes + step % P::kTapSteps * 32) / 16,
+                      First::weights(step, 0), 0, 0, step > 0);
+    }
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(d);
+    sync_threads(1 + warpgroup, 128);
+    load_halo(tile + tile_step());
+#pragma unroll
+    for (int piece = 0; piece < sizeof(result) / sizeof(OperandPiece); ++piece)
+      First::finish(p.first, d, piece, piece,
+                    [&](int half, auto& out) { result[piece].set(half, out.word); });
+  }
+
+  using Operands = typename P::Main::Operands[kPieces][2];
+
+  DEVICE void load_operands(Operands& operands, const PixelPair& pixels) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kPieces; ++i)
+      if (pixels.exists[i % 2] & Main::has_channel(i / 2))
+        p.main.load_operands(operands[i / 2][i % 2], pixels.index[i % 2], Main::channel_of(i / 2));
+  }
+
+  // With no window to multiply meanwhile, a tile would wait for memory. So each warp asks L2 for the 16
+  // pixels that it will need next, of those tensors whose pixels touch.
+  DEVICE void prefetch_tile(int tile) const {
+    if (tile >= p.tiles || threadIdx.x % 32 != 0) return;
+    const u32 pixel = pixels_of(tile).index[0];
+    if (pixel + 16 > p.pixels) return;
+    if constexpr (P::kOperandPitch > 0)
+      prefetch_to_l2(p.main.address_of_operand0(pixel, 0), 16 * P::kOperandPitch);
+    Main::prefetch_input(p.main, pixel);
+    if constexpr (P::kHasSide) Side::prefetch_input(p.side, pixel);
+  }
+
+  DEVICE void run_tile(int tile, u32 lap) const {
+    const PixelPair pixels = pixels_of(tile);
+    typename Main::Input input;
+    typename Side::Input side_input;
+    Operands operands = {};
+    if constexpr (!P::kFirstFeedsMain) Main::load_input(input, p.main, p, pixels);
+    if constexpr (P::kHasSide && !P::kFirstFeedsSide) Side::load_input(side_input, p.side, p, pixels);
+    if constexpr (!P::kSideHasSums) load_operands(operands, pixels);
+    if constexpr (!P::kHasFirst) prefetch_tile(tile + tile_step());
+    if constexpr (P::kFirstFeedsMain) run_first(input, tile, lap);
+    if constexpr (P::kFirstFeedsSide) run_first(side_input, tile, lap);
+
+    typename Next::Sums next;
+#pragma unroll
+    for (int chunk = 0; chunk < kPieces / kChunkPieces; ++chunk) {
+      typename Main::Sums d, side;
+      wgmma_fence();
+      Main::multiply(d, input, chunk, false);
+      if constexpr (P::kHasSide)
+        Side::multiply(P::kSideHasSums ? side : d, side_input, chunk, !P::kSideHasSums);
+      wgmma_commit();
+      wgmma_wait<0>();
+      pin(d);
+      if constexpr (P::kSideHasSums) pin(side);
+
+      OperandPiece made[kChunkPieces];
+#pragma unroll
+      for (int place = 0; place < kChunkPieces; ++place) {
+        const int piece = chunk * kChunkPieces + place;
+        if constexpr (P::kSideHasSums)
+          Side::finish(p.side, side, place, piece,
+                       [&](int half, auto& out) { operands[piece][half].operand0 = out; });
+        auto take = [&](int half, auto& out) {
+          Main::store(p.main, out, pixels, half, piece);
+          made[place].set(half, out.word);
+        };
+        Main::finish(
+            p.main, d, place, piece, [&](int half) { return operands[piece][half]; }, take);
+      }
+      if constexpr (P::kHasNext) {
+        wgmma_fence();
+#pragma unroll
+        for (int place = 0; place < kChunkPieces; ++place)
+          Next::multiply(next, made[place], chunk * kChunkPieces + place, 0, chunk > 0 || place > 0);
+        wgmma_commit();
+      }
+    }
+    if constexpr (P::kHasNext) {
+      wgmma_wait<0>();
+      pin(next);
+#pragma unroll
+      for (int piece = 0; piece < P::Next::kColumns / (4 * P::Next::kLanes); ++piece)
+        Next::finish(p.next, next, piece, piece,
+                     [&](int half, auto& out) { Next::store(p.next, out, pixels, half, piece); });
+    }
+  }
+
+  DEVICE void run(Barrier& weights_loaded) const {
+    if constexpr (P::kHasFirst) First::copy_table(p.first);
+    if constexpr (P::kSideHasSums) Side::copy_table(p.side);
+    Main::copy_table(p.main);
+    if constexpr (P::kHasNext) Next::copy_table(p.next);
+    __syncthreads();
+    wait_for_previous_kernel();
+    int tile = blockIdx.x + warpgroup * gridDim.x;
+    if constexpr (P::kHasFirst) load_halo(tile);
+    weights_loaded.wait(0);
+#pragma unroll 1
+    for (u32 lap = 0; tile < p.tiles; tile += tile_step(), lap ^= 1) run_tile(tile, lap);
+  }
+};
+
+template <class P>
+DEVICE void run_resident(const P& p) {
+  __shared__ Barrier weights_loaded, halo_loaded[P::kWarpgroups];
+  let_next_kernel_start();
+  if (threadIdx.x == 0) {
+    weights_loaded.init(1);
+    for (Barrier& barrier : halo_loaded) barrier.init(1);
+    fence_for_async_reads();
+    weights_loaded.arrive_expecting(P::kWeightBytes);
+    load_bytes(shared_address(shared_memory()), p.weights, P::kWeightBytes, weights_loaded);
+  }
+  const int warpgroup = uniform_warp() / 4;
+  ResidentRun<P>{p, halo_loaded[warpgroup], warpgroup}.run(weights_loaded);
+}
+
+}  // namespace sm90
