@@ -66,6 +66,7 @@ double estimate_chain_us(const Chain& chain, const Storage& storage, const Targe
   const double each =
       std::ceil(static_cast<double>(storage.optimum(head.run_tiles(first))) / target.multiprocessors);
   const double compute =
+      kSlowingUnderLoad *
       target.microseconds(each * static_cast<double>(head.channel_tiles(first)) * tile + kStartCycles);
   const double memory =
       first.memory_us(storage, target, false) +

@@ -75,8 +75,7 @@ double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, 
     cycles += (each > 2 ? each : (each + 1) / 2) * main +
               (each > 2 ? std::ceil(each / 2) : 1) * (finish + (tiling.splits > 1 ? 700 + results / 8 : 0)) +
               std::floor((each - 1) / 2) * kLoadCycles;
-  // Tensor cores that work without a pause draw enough power to lower the clock.
-  if (tiling.team != Team::Solo) cycles *= 1.12;
+  if (tiling.team != Team::Solo) cycles *= kSlowingUnderLoad;
   const double memory = problem.memory_us(storage, target, tiling.sparse);
   return target.launch_us + std::pow(std::pow(target.microseconds(cycles), 3) + std::pow(memory, 3), 1 / 3.0);
 }

@@ -138,6 +138,9 @@ constexpr int swizzled_offset(int offset, int row_bytes) {
   return offset ^ (offset >> 7 & (row_bytes / 16 - 1)) << 4;
 }
 
+/// Tensor cores that work without a pause draw enough power to lower the clock.
+constexpr double kSlowingUnderLoad = 1.12;
+
 constexpr int kDeepestRing = 12;
 /// What a kernel's barriers take of its shared memory.
 constexpr int kBarrierBytes = 1024;
