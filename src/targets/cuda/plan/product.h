@@ -62,7 +62,7 @@ class Product {
 
 // The regions that products make.
 void find_stems(const Lowering& lowering, Regions& regions);
-void find_pooled_products(const Lowering& lowering, Regions& regions);
+void find_pooled_convolutions(const Lowering& lowering, Regions& regions);
 void find_chained_products(const Lowering& lowering, Regions& regions);
 
 }  // namespace pumice::cuda

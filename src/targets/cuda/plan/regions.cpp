@@ -10,6 +10,7 @@ Regions find_regions(const Lowering& lowering) {
   find_blocks(lowering, regions);
   find_stems(lowering, regions);
   find_pooled_products(lowering, regions);
+  find_pooled_convolutions(lowering, regions);
   find_chained_products(lowering, regions);
   return regions;
 }

@@ -9,7 +9,7 @@
 namespace pumice::cuda {
 namespace {
 
-const Rule kPooledProduct(
+const Rule kPooledConvolution(
     "gpu-pooled-convolution",
     "On Hopper, a convolution with a stride of 1 runs in one kernel with a 2x2 max pool of stride 2, if its "
     "activation never falls as its input rises, and the cost model finds that faster.");
@@ -21,7 +21,7 @@ bool halves_the_image(const Pool& pool) {
          pool.window.pads_end == none && pool.overhang == none;
 }
 
-void lower_pooled_product(Lowering& lowering, const Node& conv, const Node& pool) {
+void lower_pooled_convolution(Lowering& lowering, const Node& conv, const Node& pool) {
   Product product(lowering, conv);
   product.bind();
   std::vector<Candidate> alone = product.list_candidates();
@@ -52,18 +52,18 @@ void lower_pooled_product(Lowering& lowering, const Node& conv, const Node& pool
                     : fmt::format("with {} in one kernel it takes {:.1f} us, and apart {:.1f} us (estimated)",
                                   name, best_estimate(fused), apart);
   if (best_estimate(fused) >= apart) {
-    product.layer().decisions.push_back(kPooledProduct.declined(why));
+    product.layer().decisions.push_back(kPooledConvolution.declined(why));
     product.add_job(std::move(alone));
     return lower_pool(lowering, pool);
   }
   lowering.absorb(product.layer(), pool, conv.output());
-  product.layer().decisions.push_back(kPooledProduct.applied(why));
+  product.layer().decisions.push_back(kPooledConvolution.applied(why));
   product.add_job(std::move(fused));
 }
 
 }  // namespace
 
-void find_pooled_products(const Lowering& lowering, Regions& regions) {
+void find_pooled_convolutions(const Lowering& lowering, Regions& regions) {
   if (!lowering.target().has_wgmma()) return;
   const Graph& graph = lowering.graph();
   for (const NodeId id : graph.order()) {
@@ -78,13 +78,13 @@ void find_pooled_products(const Lowering& lowering, Regions& regions) {
     const std::string name = in_quotes(pool.origin.name());
     if (!never_falls(conv.as<Conv>()->epilogue))
       regions.decline(
-          conv, kPooledProduct.declined(fmt::format("its epilogue cannot change places with {}", name)));
+          conv, kPooledConvolution.declined(fmt::format("its epilogue cannot change places with {}", name)));
     else if (!same_storage(graph.type(conv.output()), graph.type(pool.output())))
       regions.decline(
-          conv, kPooledProduct.declined(fmt::format("{} changes the scale or the type of its result", name)));
+          conv, kPooledConvolution.declined(fmt::format("{} changes the scale or the type of its result", name)));
     else
       regions.claim(
-          {{id, *after}, id, [&conv, &pool](Lowering& into) { lower_pooled_product(into, conv, pool); }});
+          {{id, *after}, id, [&conv, &pool](Lowering& into) { lower_pooled_convolution(into, conv, pool); }});
   }
 }
 
