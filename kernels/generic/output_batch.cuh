@@ -5,6 +5,7 @@
 //   kLanes                      the channels that a thread holds
 //   Channel, channel_constants  each channel's scale, bias and other constants
 //   load_operands, finish, store_output
+//   kStoresPairs, store_pair    if an even pixel and the next can be stored together
 #pragma once
 
 #include "generic/scalar_math.cuh"
@@ -39,14 +40,23 @@ struct OutputBatch {
 
   DEVICE void finish(const P& p, const ChannelConstants<P>& constants, int channel, u32 end, auto&& pixel_of,
                      auto&& sum_of) const {
-#pragma unroll
-    for (int i = 0; i < Pixels; ++i) {
+    auto results_of = [&](int i) {
       float sums[P::kLanes];
 #pragma unroll
       for (int lane = 0; lane < P::kLanes; ++lane) sums[lane] = sum_of(i, lane);
-      const auto results = p.finish(sums, constants.lane, operands[i]);
-      if ((channel < p.out_channels) & (pixel_of(i) < end))
+      return p.finish(sums, constants.lane, operands[i]);
+    };
+    constexpr bool kInPairs = requires { P::kStoresPairs; };
+#pragma unroll
+    for (int i = 0; i < Pixels; i += kInPairs ? 2 : 1) {
+      const auto results = results_of(i);
+      const bool exists = (channel < p.out_channels) & (pixel_of(i) < end);
+      if constexpr (kInPairs) {
+        const auto next = results_of(i + 1);
+        if (exists) p.store_pair(results, next, pixel_of(i), channel, p.out_channels - channel);
+      } else if (exists) {
         p.store_output(results, pixel_of(i), channel, p.out_channels - channel);
+      }
     }
   }
 };

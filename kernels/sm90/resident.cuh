@@ -229,6 +229,12 @@ struct ResidentRun {
     if constexpr (P::kFirstFeedsMain) run_first(input, tile, lap);
     if constexpr (P::kFirstFeedsSide) run_first(side_input, tile, lap);
 
+    PixelPair kept = pixels;
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      kept.exists[half] &= pixels.index[half] / p.out_width % p.out_height % P::kKeptRows == 0 &&
+                           pixels.index[half] % p.out_width % P::kKeptColumns == 0;
+
     typename Next::Sums next;
 #pragma unroll
     for (int chunk = 0; chunk < kPieces / kChunkPieces; ++chunk) {
@@ -250,7 +256,7 @@ struct ResidentRun {
           Side::finish(p.side, side, place, piece,
                        [&](int half, auto& out) { operands[piece][half].operand0 = out; });
         auto take = [&](int half, auto& out) {
-          Main::store(p.main, out, pixels, half, piece);
+          Main::store(p.main, out, kept, half, piece);
           made[place].set(half, out.word);
         };
         Main::finish(

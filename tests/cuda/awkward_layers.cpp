@@ -15,6 +15,7 @@ const std::vector<AwkwardLayer>& awkward_layers() {
       {"shortcut", {3, 72, 14, 9}, {136, {{1}}}, Shortcut},
       {"one_pixel", {1, 2048, 1, 1}, {1000, {{1}}}, FloatOutput},
       {"planar_output", {2, 64, 7, 9}, {85, {{3}}}, FloatOutput},
+      {"planar_pairs", {3, 32, 7, 10}, {85, {{3}}}, FloatOutput},
       {"many_tiles", {17, 40, 57, 55}, {72, {{3}}}, Residual},
       {"depthwise", {2, 68, 11, 13}, {68, {{3}}, 68}, Residual},
       {"depthwise_strided", {3, 13, 12, 9}, {13, {{5, 3}, {2}, {1, 2}}, 13}},
@@ -26,7 +27,8 @@ const std::vector<AwkwardLayer>& awkward_layers() {
        {48, {{3, 2}, {1}, {2, 1}, {3, 0, 1, 1}}},
        Bottleneck,
        {80, {{1}}},
-       208},
+       208,
+       2},
       {"projection", {11, 32, 57, 55}, {32, {{3}}}, Projection, {16, {{1}}}, 144},
       {"pooled_strips", {9, 40, 77, 91}, {136, {{3}}}, Pool, {0, {{2}, {2}, {1}, {0}}}},
       {"pooled_stem", {2, 3, 45, 62}, {64, {{7}, {2}}}, Pool, {0, {{3}, {2}}}},
@@ -59,14 +61,15 @@ Case awkward_case(const AwkwardLayer& layer, Precision precision, bool sparse) {
       y = g.add(y, g.conv(stored(inner(other)), {g.shape(y)[1].value(), {{1}, {2}}, 1, weights}));
     }
     // A depthwise convolution makes the layer write channels last.
-    auto outer = [&](ValueId x) {
+    auto outer = [&](ValueId x, std::int64_t stride = 1) {
       const std::int64_t channels = g.shape(x)[1].value();
-      return g.conv(x, {channels, {{1}}, channels, {false, is_int8}});
+      return g.conv(x, {channels, {{1}, {stride}}, channels, {false, is_int8}});
     };
     y = stored(g.relu(y));
     if (layer.ending == Pool) y = stored(g.max_pool(y, layer.next.window));
     if (layer.next.filters == 0 || !layer.is_region()) return {outer(y)};
-    return {outer(stored(g.conv(y, {layer.next.filters, {{1}}, 1, {false, is_int8}}))), outer(y)};
+    return {outer(stored(g.conv(y, {layer.next.filters, {{1}}, 1, {false, is_int8}}))),
+            outer(y, layer.last_stride)};
   };
   return {.name = layer.name, .precisions = {precision}, .build = build, .quantum = is_int8 ? 2 * kStep : 0};
 }

@@ -24,6 +24,8 @@ struct AwkwardLayer {
   /// Of the 1x1 convolution between the two in a Bottleneck, or in a Projection, whose residual is a strided
   /// 1x1 convolution.
   std::int64_t wide = 0;
+  /// With which the rest of the network reads the wide tensor.
+  std::int64_t last_stride = 1;
 
   /// Whether Hopper runs it with what follows, which other targets do not.
   bool is_region() const { return ending >= Ending::Chain; }

@@ -18,6 +18,9 @@ struct KernelCall {
   Launch launch;
   /// The argument that reverses the order of its tiles, if it has one.
   std::optional<int> backwards_argument;
+  /// A buffer that it reads and one that it writes, which may be the same memory: each element is read before
+  /// it is written, and by no one else.
+  std::optional<std::pair<int, int>> in_place;
 };
 
 /// One way to run a layer.
@@ -29,8 +32,8 @@ struct Candidate {
   std::function<KernelCall(Storage&)> write;
   /// The tuner prefers to time candidates of different kinds, since the cost model errs by kind.
   std::string kind;
-  /// From L2, where its rivals differ in that.
-  double fetched_bytes = 0;
+  /// What its waste of energy costs a GPU that is held to its power limit, where its rivals differ in that.
+  double waste_us = 0;
 };
 
 struct Grid {
@@ -67,6 +70,8 @@ class KernelWriter {
   void tensor_map(std::string_view name, const Place& place, TensorMap map);
   /// `backwards`, which lets a kernel start with what the one before wrote last, and L2 still holds.
   void direction();
+
+  void allow_in_place(std::optional<std::pair<int, int>> buffers) { call_.in_place = buffers; }
 
   /// Code for a size: a literal if it is static, and otherwise an argument.
   std::string size(const Dim& value);

@@ -91,6 +91,14 @@ bool never_falls(const Expr& expr) {
   });
 }
 
+std::optional<std::pair<int, int>> residual_in_place(const Epilogue& epilogue) {
+  if (epilogue.operands.size() != 1) return std::nullopt;
+  const View &from = epilogue.operands.begin()->second.view, &to = epilogue.output.view;
+  const bool is_alike = from.place.space == Place::Space::Buffer && from.place.offset == to.place.offset &&
+                        from.strides == to.strides && from.element_bytes() == to.element_bytes();
+  return is_alike ? std::optional(std::pair(from.place.index, to.place.index)) : std::nullopt;
+}
+
 int most_channel_words(const Epilogue& epilogue) {
   const bool may_scale = !epilogue.scale.empty() || epilogue.output.view.type.quantization;
   return static_cast<int>(std::bit_ceil((may_scale ? 2 : 1) + epilogue.channel_operands.size()));
@@ -169,6 +177,23 @@ void write_direct_access(KernelWriter& writer, const Epilogue& epilogue, int lan
   writer.member(
       fmt::format("DEVICE void load_operands(Operands& to, u32 pixel, int channel) const {{\n{}  }}", loads));
   write_store(writer, "output", epilogue.output, lanes);
+}
+
+void write_paired_store(KernelWriter& writer, const Epilogue& epilogue) {
+  const MatrixView& output = epilogue.output;
+  const View& view = output.view;
+  auto is_even = [](const Dim& dim) { return dim.is_multiple_of(2); };
+  if (output.strides.back() != Dim(1) || !is_even(output.sizes.back()) ||
+      !is_even(view.strides[output.column_axis]) ||
+      !std::all_of(output.strides.begin(), output.strides.end() - 1, is_even) ||
+      !view.place.offset.is_multiple_of(std::int64_t{2} * view.element_bytes()))
+    return;
+  writer.constant("kStoresPairs", 1);
+  writer.member(
+      "DEVICE void store_pair(const auto& even, const auto& odd, u32 pixel, int channel, int count) const {\n"
+      "    _Pragma(\"unroll\") for (int l = 0; l < kLanes; ++l) {\n"
+      "      Packed<Result, 2> pair;\n      pair.put(0, even.get(l)), pair.put(1, odd.get(l));\n"
+      "      if (l < count) pair.store(address_of_output(pixel, channel + l));\n    }\n  }");
 }
 
 }  // namespace pumice::cuda

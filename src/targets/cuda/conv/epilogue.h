@@ -27,6 +27,9 @@ struct Epilogue {
 /// Whether its result never falls as the accumulator rises, so that a max pool may come before it.
 bool never_falls(const Expr& expr);
 
+/// For KernelCall::in_place: a residual that lies as the output does.
+std::optional<std::pair<int, int>> residual_in_place(const Epilogue& epilogue);
+
 /// Of the table of constants, for each channel.
 int most_channel_words(const Epilogue& epilogue);
 
@@ -36,5 +39,9 @@ void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, s
 
 /// Adds load_operands() and store_output(), for a kernel whose threads reach memory themselves.
 void write_direct_access(KernelWriter& writer, const Epilogue& epilogue, int lanes);
+
+/// For a kernel whose threads have each even pixel with the next. If the output is planar, as a model's often
+/// is, storing the two together fills whole sectors.
+void write_paired_store(KernelWriter& writer, const Epilogue& epilogue);
 
 }  // namespace pumice::cuda

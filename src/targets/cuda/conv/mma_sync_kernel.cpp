@@ -121,6 +121,7 @@ KernelCall write_mma_sync(const std::shared_ptr<const ConvProblem>& shared, cons
   writer.constant("kStages", tiling.stages);
   writer.constant("kBatchPixels", mma_sync_batch_pixels(problem, tiling));
   write_geometry(writer, problem);
+  writer.allow_in_place(residual_in_place(problem.epilogue));
   write_mma_sync_input(writer, problem, tiling);
   writer.pointer("weights", "const Words<4>",
                  storage.add_constant([=] { return pack_mma_sync_weights(*shared, tiling); }));
@@ -137,6 +138,7 @@ KernelCall write_mma_sync(const std::shared_ptr<const ConvProblem>& shared, cons
   write_epilogue(writer, problem.epilogue, tiling.lanes,
                  tiling.channel_tiles(problem) * tiling.tile_channels());
   write_direct_access(writer, problem.epilogue, tiling.lanes);
+  write_paired_store(writer, problem.epilogue);
   // A short reduction never reaches the later stages.
   const std::int64_t used_stages =
       std::min<std::int64_t>(tiling.stages, ceil_div(tiling.steps(problem), tiling.splits));
@@ -193,9 +195,9 @@ std::vector<Candidate> mma_sync_candidates(const std::shared_ptr<const ConvProbl
                                   tiling.tile_channels() * tiling.tile_pixels() * row_bytes / size,
              .sparse = sparse,
              .write = [=](Storage& into) { return write_mma_sync(problem, tiling, target, into); },
-             .kind = fmt::format("{} {}x{}", family, tiling.tile_channels(), tiling.tile_pixels()),
-             .fetched_bytes =
-                 static_cast<double>(storage.optimum(tiles) * steps * tiling.stage_bytes(size))});
+             .kind = fmt::format("{} {}x{}", family, tiling.tile_channels(), tiling.tile_pixels())});
+        const auto fetched = static_cast<double>(storage.optimum(tiles) * steps * tiling.stage_bytes(size));
+        candidates.back().waste_us = waste_us(*problem, candidates.back(), fetched);
       }
       tiling.splits = 1;
     }

@@ -61,6 +61,14 @@ double ConvProblem::memory_us(const Storage& storage, const Target& target, bool
                           out_pixels * static_cast<double>(out_channels() * result_bytes) / (pools ? 4 : 1));
 }
 
+double waste_us(const ConvProblem& problem, const Candidate& candidate, double fetched_bytes) {
+  // About 15 pJ for a byte and 0.6 pJ for an FP16 operation, at 700 W. Short kernels never reach the limit.
+  constexpr double kForByte = 0.02e-6, kForOperationByte = 0.4e-9, kUnnoticedUs = 3;
+  const double operation_bytes =
+      candidate.padded_operations * problem.input.element_bytes() * (candidate.sparse ? 0.6 : 1);
+  return std::max(0.0, fetched_bytes * kForByte + operation_bytes * kForOperationByte - kUnnoticedUs);
+}
+
 void write_geometry(KernelWriter& writer, const ConvProblem& problem) {
   writer.alias("Element", device_type(problem.input.type.element));
   writer.constant("kPointwise", problem.is_pointwise() ? 1 : 0);

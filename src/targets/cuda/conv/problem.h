@@ -73,6 +73,11 @@ struct ConvProblem {
   double memory_us(const Storage& storage, const Target& target, bool sparse) const;
 };
 
+/// For Candidate::waste_us. A kernel is timed in a short burst, but a GPU that runs a model for long is held
+/// to its power limit. What the kernel fetches from L2, and the padding that it multiplies, then slow all
+/// kernels.
+double waste_us(const ConvProblem& problem, const Candidate& candidate, double fetched_bytes);
+
 /// Writes the sizes that both families' kernels take.
 void write_geometry(KernelWriter& writer, const ConvProblem& problem);
 

@@ -15,6 +15,8 @@ struct ResidentRun {
   std::shared_ptr<const ConvProblem> main;
   /// A 1x1 convolution of the result of `main`.
   std::shared_ptr<const ConvProblem> next;
+  /// Of the result of `main`, only the rows and columns that are multiples of these need reach memory.
+  Ints kept_strides{1, 1};
 };
 
 /// There are none if the weights do not fit shared memory, or the sums do not fit the registers.

@@ -61,8 +61,10 @@ double resident_bytes_moved(const ResidentLayout& layout, const Storage& storage
     if (part != &layout.main && part != &layout.next) continue;
     const Epilogue& epilogue = *part->epilogue;
     const int operand_bytes = layout.run.side ? 0 : epilogue.operand_words(4);
-    pixel_bytes +=
-        static_cast<double>(epilogue.channels() * (epilogue.output.view.element_bytes() + operand_bytes));
+    const double share =
+        part == &layout.main ? 1 / static_cast<double>(element_count(layout.run.kept_strides)) : 1;
+    pixel_bytes += static_cast<double>(epilogue.channels()) *
+                   (share * epilogue.output.view.element_bytes() + operand_bytes);
   }
   return pixel_bytes * static_cast<double>(storage.optimum(layout.run.main->pixels()));
 }

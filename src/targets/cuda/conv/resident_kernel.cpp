@@ -123,6 +123,9 @@ KernelCall write_resident(const ResidentLayout& layout, const Target& target, St
   writer.divisor("out_height", main.out_height);
   writer.divisor("out_width", main.out_width);
   writer.direction();
+  writer.allow_in_place(residual_in_place(main.epilogue));
+  writer.constant("kKeptRows", layout.run.kept_strides[0]);
+  writer.constant("kKeptColumns", layout.run.kept_strides[1]);
   const Place weights = storage.add_constant([layout] { return pack_resident_weights(layout); });
   writer.pointer("weights", "const char", weights);
   write_resident_part(writer, layout, layout.first, "First", "first", weights);

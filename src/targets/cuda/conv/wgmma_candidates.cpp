@@ -188,11 +188,12 @@ class WgmmaSearch {
          .sparse = sparse_,
          .write = [problem = problem_, tiling,
                    target = target_](Storage& into) { return write_wgmma(problem, tiling, target, into); },
-         .kind = kind,
-         .fetched_bytes = static_cast<double>(
-             storage_.optimum(tiling.tiles(*problem_)) * steps *
-             ((tiling.resident ? 0 : tiling.weight_bytes()) +
-              tiling.loaded_pixels(*problem_) * tiling.row_bytes / (tiling.paired ? 2 : 1)))});
+         .kind = kind});
+    const auto fetched =
+        static_cast<double>(storage_.optimum(tiling.tiles(*problem_)) * steps *
+                            ((tiling.resident ? 0 : tiling.weight_bytes()) +
+                             tiling.loaded_pixels(*problem_) * tiling.row_bytes / (tiling.paired ? 2 : 1)));
+    candidates.back().waste_us = waste_us(*problem_, candidates.back(), fetched);
   }
 
   std::shared_ptr<const ConvProblem> problem_;

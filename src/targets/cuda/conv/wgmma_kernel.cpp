@@ -90,6 +90,8 @@ void write_direct_output(KernelWriter& writer, const ConvProblem& problem, const
   writer.constant("kBatchPixels", std::int64_t{2} * groups);
   writer.integer("run_pixels", tiling.run_pixels(problem));
   write_direct_access(writer, problem.epilogue, lanes);
+  if (tiling.runs(problem) == Dim(1) || tiling.run_pixels(problem).is_multiple_of(2))
+    write_paired_store(writer, problem.epilogue);
 }
 
 /// Inline PTX cannot take an array. These are the sums' places in it, from `first` on, and their constraints.
@@ -179,6 +181,7 @@ void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const Con
   else
     write_direct_output(writer, problem, tiling);
   write_geometry(writer, problem);
+  writer.allow_in_place(residual_in_place(problem.epilogue));
   writer.pointer("weights", "const char",
                  writer.storage().add_constant([=] { return pack_wgmma_weights(*shared, tiling); }));
   writer.integer("steps", tiling.steps(problem));

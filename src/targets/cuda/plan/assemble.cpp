@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <utility>
 
 #include "base/errors.h"
 #include "runtime/memory_plan.h"
@@ -61,9 +63,35 @@ void find_lives(std::vector<Step>& steps, std::vector<BufferLife>& lives, int& c
   }
 }
 
+/// A launch's buffer that it may read, and the one that it may write over it.
+using InPlace = std::pair<int, int>;
+
+bool reads_once(const Launch& launch, int buffer) {
+  return std::count_if(launch.arguments.begin(), launch.arguments.end(), [&](const Argument& argument) {
+           return argument.place && argument.place->space == Place::Space::Buffer &&
+                  argument.place->index == buffer;
+         }) == 1;
+}
+
+/// A result takes the memory of a residual that nothing reads later, whose lines L2 holds already. Gives the
+/// buffer whose memory each one has; the others' lives are left empty.
+std::vector<int> share_in_place(std::span<const InPlace> pairs, std::size_t bound,
+                                std::vector<BufferLife>& lives) {
+  std::vector<int> owners(lives.size());
+  std::iota(owners.begin(), owners.end(), 0);
+  for (const auto& [from, to] : pairs) {
+    BufferLife &owner = lives[owners[from]], &result = lives[to];
+    if (std::cmp_less(std::min(from, to), bound) || owners[from] == owners[to] || owner.last != result.first)
+      continue;
+    owner = {std::max(owner.bytes, std::exchange(result.bytes, 0)), owner.first, result.last};
+    owners[to] = owners[from];
+  }
+  return owners;
+}
+
 /// The inputs and outputs, which are the first `bound` buffers, lie after the arena.
-void place_buffers(const Storage& storage, const std::vector<int>& used, std::size_t bound, Code& code,
-                   Segment& segment) {
+void place_buffers(const Storage& storage, const std::vector<int>& used, std::size_t bound,
+                   std::span<const InPlace> in_place, Code& code, Segment& segment) {
   std::vector<BufferLife> lives;
   for (const int index : used) {
     const Storage::Request& request = storage.buffers[index];
@@ -72,12 +100,14 @@ void place_buffers(const Storage& storage, const std::vector<int>& used, std::si
   }
   int clock = 0;
   find_lives(code.steps, lives, clock);
+  const std::vector<int> owners = share_in_place(in_place, bound, lives);
 
   const std::size_t first = code.guarded ? 0 : bound;
   const auto planned = std::span(lives).subspan(first);
   const MemoryPlan plan =
       code.guarded ? plan_guarded_memory(planned, kBufferAlignment) : plan_memory(planned, kBufferAlignment);
-  for (std::size_t i = 0; i < planned.size(); ++i) code.buffers[first + i].offset = plan.offsets[i];
+  for (std::size_t i = 0; i < planned.size(); ++i)
+    code.buffers[first + i].offset = plan.offsets[owners[first + i] - first];
   code.buffer_bytes = round_up(plan.arena_bytes, kBufferAlignment);
   for (std::size_t i = 0; i < first; ++i) {
     code.buffers[i].offset = code.buffer_bytes;
@@ -106,6 +136,15 @@ Segment assemble(Schedule schedule, const Target& target, const BuildOptions& op
     for (Binding& binding : *bindings) binding.buffer = buffers.of(binding.buffer);
   const std::size_t bound = buffers.keys.size();
 
+  // Steps inside a loop or a branch may find what they read still needed.
+  std::vector<InPlace> in_place;
+  for (const Step& step : code.steps) {
+    if (step.kind != Step::Kind::Launch || code.guarded) continue;
+    const KernelCall& call = schedule.jobs[step.launch.layer].call;
+    if (call.in_place && reads_once(call.launch, call.in_place->first))
+      in_place.emplace_back(buffers.of(call.in_place->first), buffers.of(call.in_place->second));
+  }
+
   // A kernel that can do so walks its tiles against the one before, to meet the data that L2 still holds.
   bool went_backwards = false;
   for_each_step(code.steps, [&](Step& step) {
@@ -123,7 +162,7 @@ Segment assemble(Schedule schedule, const Target& target, const BuildOptions& op
       if (place.space == Place::Space::Constant) place.index = constants.of(place.index);
     });
   });
-  place_buffers(schedule.storage, buffers.keys, bound, code, segment);
+  place_buffers(schedule.storage, buffers.keys, bound, in_place, code, segment);
   for (Job& job : schedule.jobs) segment.layers.push_back(std::move(job.layer));
   if (options.plan_only) return segment;
 

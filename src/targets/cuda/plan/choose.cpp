@@ -20,13 +20,6 @@ const Rule kSparseSlower(
 
 using Shortlist = std::vector<const Candidate*>;
 
-/// A kernel is timed in a short burst, but a GPU that runs a model for long is held to its power limit. The
-/// energy of what a kernel fetches then costs time, in that kernel and in all the others.
-double energy_us(const Candidate& candidate) {
-  static const double kMicrosecondsForByte = getenv("LAMBDA") ? atof(getenv("LAMBDA")) * 1e-6 : 0.02e-6;
-  return candidate.fetched_bytes * kMicrosecondsForByte;
-}
-
 /// The `count` most promising dense candidates, and as many sparse ones. So the dense kernels that a sparse
 /// layer is timed with are those of its dense twin.
 Shortlist shortlist_of(const Job& job, int count) {
@@ -39,7 +32,7 @@ Shortlist shortlist_of(const Job& job, int count) {
   std::map<std::string, int> seen;
   std::multimap<double, const Candidate*> ranked;
   for (const Candidate* candidate : sorted)
-    ranked.emplace((candidate->estimated_us + 0.01e-6 * candidate->fetched_bytes) *
+    ranked.emplace((candidate->estimated_us + candidate->waste_us / 2) *
                        std::pow(kRepeatPenalty, seen[candidate->kind]++),
                    candidate);
   int taken[2] = {};
@@ -50,18 +43,20 @@ Shortlist shortlist_of(const Job& job, int count) {
 
 void choose_fastest(Job& job, const Shortlist& shortlist, const std::vector<double>& times, bool measured,
                     Storage& storage) {
-  std::vector<double> costs = times;
-  for (std::size_t i = 0; i < times.size(); ++i) costs[i] += energy_us(*shortlist[i]);
-  const auto fastest = std::min_element(costs.begin(), costs.end()) - costs.begin();
+  // Of each family the one that costs least, and of those two the faster, so that the report's times tell
+  // why.
+  std::optional<std::size_t> best[2];
+  auto cost = [&](std::size_t i) { return times[i] + shortlist[i]->waste_us; };
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    std::optional<std::size_t>& rival = best[shortlist[i]->sparse ? 1 : 0];
+    if (!rival || cost(i) < cost(*rival)) rival = i;
+  }
+  const double dense = best[0] ? times[*best[0]] : INFINITY, sparse = best[1] ? times[*best[1]] : INFINITY;
+  const std::size_t fastest = best[sparse < dense ? 1 : 0].value_or(0);
   job.choose(*shortlist[fastest], storage);
   job.layer.time_ms = times[fastest] / 1000;
   job.layer.time_measured = measured;
 
-  double dense = INFINITY, sparse = INFINITY;
-  for (std::size_t i = 0; i < times.size(); ++i) {
-    double& best = shortlist[i]->sparse ? sparse : dense;
-    best = std::min(best, times[i]);
-  }
   if (std::isinf(dense) || std::isinf(sparse)) return;
   const std::string both = fmt::format("sparse takes {:.1f} us and dense {:.1f} us ({})", sparse, dense,
                                        measured ? "measured" : "estimated");

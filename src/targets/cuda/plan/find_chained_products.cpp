@@ -2,6 +2,7 @@
 // it, and the next 1x1, which narrows again. In a residual network that is one block's end and the next one's
 // start. In one kernel the wide tensor is written, for whatever else reads it, but not read back.
 #include <algorithm>
+#include <numeric>
 
 #include "base/errors.h"
 #include "base/reversed.h"
@@ -27,6 +28,8 @@ struct ChainNodes {
   NodeId main{};
   std::optional<NodeId> next;
   bool first_feeds_side = false;
+  /// As ResidentRun's, if `next` is in the run.
+  Ints kept_strides{1, 1};
 };
 
 class ChainMatcher {
@@ -38,6 +41,7 @@ class ChainMatcher {
     if (!is_pointwise(id)) return std::nullopt;
     const Node& main = graph_.node(id);
     ChainNodes nodes{.main = id, .next = next_of(main)};
+    if (nodes.next) nodes.kept_strides = strides_of_other_readers(main.output(), *nodes.next);
     const Node* side = nullptr;
     if (const auto shortcut = match_shortcut(graph_, main))
       side = shortcut->shortcut;
@@ -68,9 +72,8 @@ class ChainMatcher {
                                                graph_.type(node.inputs[1]).element == DataType::Float16);
   }
 
-  bool is_pointwise(NodeId id) const {
-    if (!is_free(id)) return false;
-    const Node& node = graph_.node(id);
+  bool is_pointwise(NodeId id) const { return is_free(id) && reads_single_pixels(graph_.node(id)); }
+  bool reads_single_pixels(const Node& node) const {
     const Window& window = node.as<Conv>()->window;
     const Shape no_padding{0, 0};
     return product(std::span(graph_.type(node.inputs[1]).shape).subspan(2)) == Dim(1) &&
@@ -103,6 +106,22 @@ class ChainMatcher {
       return std::nullopt;
     const std::optional<NodeId> id = private_producer(operands[0]);
     return id && is_pointwise(*id) ? id : std::nullopt;
+  }
+
+  /// The next stage of a residual network reads only every other pixel, but for its first 1x1.
+  Ints strides_of_other_readers(ValueId value, NodeId next) const {
+    Ints strides{0, 0};
+    for (const NodeId id : graph_.users(value)) {
+      if (id == next) continue;
+      const Node& reader = graph_.node(id);
+      if (reader.as<Conv>() == nullptr || graph_.type(reader.inputs[1]).rank() != 4 ||
+          !reads_single_pixels(reader) ||
+          std::find(reader.inputs.begin() + 1, reader.inputs.end(), value) != reader.inputs.end())
+        return {1, 1};
+      for (int axis = 0; axis < 2; ++axis)
+        strides[axis] = std::gcd(strides[axis], reader.as<Conv>()->window.strides[axis]);
+    }
+    return graph_.is_output(value) || strides[0] == 0 ? Ints{1, 1} : strides;
   }
 
   std::optional<NodeId> next_of(const Node& main) const {
@@ -173,7 +192,7 @@ class ChainLowering {
     auto join = [&](ChainLink& link) { return fusion.links.push_back(&link), link.product.problem(); };
     if (with_first) fusion.run.first = join(*first_);
     if (with_side) fusion.run.side = join(*side_);
-    if (with_next) fusion.run.next = join(*next_);
+    if (with_next) fusion.run.next = join(*next_), fusion.run.kept_strides = nodes_.kept_strides;
     fusion.apart_us = best_estimate(main_->alone), fusion.loses_sparsity = main_->may_be_sparse();
     for (const ChainLink* link : fusion.links)
       fusion.apart_us += best_estimate(link->alone), fusion.loses_sparsity |= link->may_be_sparse();
@@ -227,6 +246,7 @@ class ChainLowering {
     }
     layer.decisions.push_back(kChain.applied(
         times_of(fusion) + (fusion.loses_sparsity ? "; that kernel is dense, since memory bounds it" : "")));
+    if (element_count(fusion.run.kept_strides) > 1) lowering_.note_partly_written(main_->node.output());
     main_->alone = fusion.candidates;
   }
 

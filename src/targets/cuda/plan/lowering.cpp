@@ -96,7 +96,7 @@ const View& Lowering::view(ValueId value) {
 
 const View* Lowering::find_view(ValueId value) const {
   const std::optional<View>& view = views_[static_cast<int>(value)];
-  return view ? &*view : nullptr;
+  return view && !partly_written_.contains(value) ? &*view : nullptr;
 }
 
 const View& Lowering::write(ValueId value, const Layout& natural) {

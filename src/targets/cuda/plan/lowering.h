@@ -32,8 +32,10 @@ class Lowering {
 
   /// Where a constant, or a value that has been computed, lies.
   const View& view(ValueId value);
-  /// Null for a value that a fused kernel keeps to itself.
+  /// Null for a value that a fused kernel keeps to itself, in whole or in part.
   const View* find_view(ValueId value) const;
+  /// Only the elements that its readers take will reach memory.
+  void note_partly_written(ValueId value) { partly_written_.insert(value); }
   /// Where a kernel is to write `value`, which lies there from now on. See Layouts::destination.
   const View& write(ValueId value, const Layout& natural);
   void define(ValueId value, View view);
@@ -76,6 +78,7 @@ class Lowering {
   Regions regions_;
   std::vector<std::optional<View>> views_;
   std::multimap<ValueId, View> copies_;
+  std::set<ValueId> partly_written_;
   /// The Concats, and which of their inputs, that convert_for_concat_too() has written.
   std::set<std::pair<const Node*, std::size_t>> written_pieces_;
 };

@@ -128,7 +128,10 @@ class CodeExecution : public StreamExecution {
       const auto add = [&] { add_launch(launch, stream_, addresses_); };
       add();
       const auto [entry, is_new] = measured.try_emplace(&launch);
-      if (is_new) entry->second = stream_.time_repeated(kRepeats, std::max(3, count / kRepeats), add);
+      if (is_new)
+        keeping_results(launch, [&] {
+          entry->second = stream_.time_repeated(kRepeats, std::max(3, count / kRepeats), add);
+        });
       times.at(launch.layer) += entry->second / 1000;
     });
     stream_.fill(state_.address(), 0, kStateBytes);
@@ -141,6 +144,25 @@ class CodeExecution : public StreamExecution {
   /// addresses get one only when they come again.
   enum class Replay : std::uint8_t { Always, OnceSeen, Never };
   static constexpr std::size_t kMostGraphs = 64;
+
+  /// A kernel that writes over its residual changes its result each time, and later layers would get that.
+  void keeping_results(const Launch& launch, const std::function<void()>& repeat) const {
+    std::map<DevicePointer, int> seen;
+    for (const Argument& argument : launch.arguments) {
+      if (!argument.place || argument.place->space != Place::Space::Buffer) continue;
+      const int buffer = argument.place->index;
+      const DevicePointer address = addresses_.buffers[buffer];
+      const int other = seen.try_emplace(address, buffer).first->second;
+      const std::int64_t bytes = std::min(code_.buffers[buffer].bytes, code_.buffers[other].bytes);
+      if (other == buffer || bytes == 0) continue;
+      const Bytes saved(bytes);
+      stream_.download(saved.data(), address, saved.size());
+      repeat();
+      stream_.upload(address, saved.data(), saved.size());
+      return stream_.wait();
+    }
+    repeat();
+  }
 
   static std::shared_ptr<int> pinned_word(const Gpu& gpu) {
     void* word = nullptr;
