@@ -1,5 +1,7 @@
 #include "plan/compile.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/text.h"

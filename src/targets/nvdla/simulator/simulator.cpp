@@ -13,7 +13,6 @@
 
 namespace pumice::nvdla {
 namespace sim {
-namespace {
 
 /// Beyond this, weights are unpacked for each run instead of once.
 constexpr Field kMostKeptWeights = Field{1} << 28;
@@ -31,6 +30,8 @@ struct Buffer {
   /// Shared by all runs, unless it changes.
   Bytes constant;
 };
+
+namespace {
 
 Bytes filled_buffer(const Memory& memory, Field size) {
   Bytes bytes(size);
