@@ -9,8 +9,6 @@ import itertools
 import json
 import multiprocessing
 import shlex
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,6 +19,7 @@ from typing import Any
 
 import driver
 from driver import Pumice, PumiceError
+from peers import Peers
 from prepare import ModelFiles
 
 # The largest relative L2 error against FP32. The INT8 limit only catches a broken kernel: with seeded weights
@@ -41,6 +40,11 @@ class Row:
     failure: str = ""
     peer_ms: dict[str, float] = field(default_factory=dict)
     bench: dict[str, Any] = field(default_factory=dict)
+    has_peer: bool = True
+    cudnn_convolutions_ms: float | None = None
+    # What the cost model says when nothing is timed.
+    estimated_ms: float | None = None
+    roofline_ms: float | None = None
 
     HEADING = (
         f"{'model':20}{'batch':>5} {'precision':10}{'weights':8}{'target':8}"
@@ -58,20 +62,12 @@ class Row:
 
 
 class Comparison:
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: argparse.Namespace, rows: list[Row] | None = None) -> None:
         self.args = args
         self.pumice = Pumice(args.pumice, args.timeout)
         self.gpu = None if args.device == "cpu" else self.pumice.gpu()
         self.on_gpu = self.gpu is not None or args.device == "cuda"
-        precisions = args.precisions or ["fp16" if self.on_gpu else "fp32"]
-        batches = args.batches or ([1, 128] if self.on_gpu else [1])
-        self.rows = [
-            Row(model.partition(":")[0], *rest)
-            for model in args.models
-            for rest in itertools.product(
-                own_batches(model) or batches, precisions, args.weights, args.targets
-            )
-        ]
+        self.rows = rows or rows_of(args, self.on_gpu)
 
     def files(self, model: str, weights: str = "dense") -> ModelFiles:
         return ModelFiles(self.args.work, model, weights == "sparse")
@@ -80,11 +76,11 @@ class Comparison:
         """All the work for the CPU comes first, so that none of it disturbs a timing."""
         self.args.work.mkdir(parents=True, exist_ok=True)
         needed = {self.files(row.model, row.weights) for row in self.rows}
-        int8 = any(row.precision.startswith("int8") for row in self.rows)
+        int8 = {self.files(row.model, row.weights) for row in self.rows if row.precision.startswith("int8")}
         threads = max(1, self.args.threads // len(needed))
         workers = min(len(needed), self.args.threads)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            for job in [pool.submit(files.prepare, int8, threads) for files in needed]:
+            for job in [pool.submit(files.prepare, files in int8, threads) for files in needed]:
                 job.result()
 
     def build_flags(self, row: Row, shape: tuple[int, ...]) -> list[object]:
@@ -109,6 +105,10 @@ class Comparison:
             layers = ["--layers"] if self.args.layers else []
             self.pumice("bench", engine, "--json", report, "--duration", self.args.duration, *layers)
             row.bench = json.loads(report.read_text())
+        if self.on_gpu:
+            flags = self.build_flags(row, images.shape)
+            plan = json.loads(self.pumice("explain", *flags, "--no-tune", "--no-run", "--json", "-"))
+            row.estimated_ms, row.roofline_ms = plan["time_ms"], roofline_ms(plan)
         row.ms = row.bench["compute_ms"]["median"]
         if row.error > TOLERANCES[row.precision]:
             row.failure = f"the error is over {TOLERANCES[row.precision]:g}"
@@ -117,38 +117,41 @@ class Comparison:
         files = self.files(row.model, row.weights)
         session = driver.onnx_runtime(files.path(".onnx"), self.args.threads)
         feed = {"input": files.batch(row.batch)[0]}
-        warmup, times = 3, list[float]()
-        while len(times) < warmup + 10 or sum(times[warmup:]) < self.args.duration:
-            start = time.perf_counter()
-            session.run(None, feed)
-            times.append(time.perf_counter() - start)
-        row.peer_ms["onnxruntime"] = 1000 * statistics.median(times[warmup:])
+        row.peer_ms["onnxruntime"] = driver.session_ms(session, feed, self.args.duration)
 
-    def time_pytorch(self, mode: str) -> bool:
-        jobs = dict.fromkeys(f"{row.model}:{row.batch}" for row in self.rows)
-        command = [sys.executable, str(Path(__file__).with_name("peer.py")), mode, "--json", *jobs]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as peer:
-            assert peer.stdout
-            for result in (json.loads(line) for line in peer.stdout if line.startswith("{")):
-                print(f"peer {mode}: {result}", file=sys.stderr, flush=True)
-                for row in self.rows:
-                    if (row.model, row.batch) == (result["model"], result["batch"]):
-                        row.peer_ms[mode] = result["ms"]
-                self.save()
-        return peer.returncode == 0
+    def start_peers(self) -> Peers:
+        modes = {"both": ["cudnn", "compile"], "none": []}.get(self.args.peer, [self.args.peer])
+        jobs = (
+            (mode, row.model, row.batch)
+            for mode in modes
+            for row in self.rows
+            if row.has_peer and self.on_gpu
+        )
+        return Peers(list(dict.fromkeys(jobs)), self.args.threads)
+
+    def time_peers(self, peers: Peers) -> bool:
+        all_ran = True
+        for (mode, model, batch), figures in peers.results():
+            print(f"peer {mode} {model}:{batch}: {figures or 'FAILED'}", file=sys.stderr, flush=True)
+            all_ran &= figures is not None
+            for row in self.rows:
+                if figures and (row.model, row.batch) == (model, batch):
+                    row.peer_ms[mode] = figures["ms"]
+                    row.cudnn_convolutions_ms = figures.get("convolutions_ms", row.cudnn_convolutions_ms)
+            self.save()
+        return all_ran
 
     def save(self) -> None:
         """After every measurement, so that a run that is cut short keeps what it has."""
         if self.args.json:
             rows = [asdict(row) for row in self.rows]
-            partial = self.args.json.with_suffix(".partial")
-            partial.write_text(
-                json.dumps({"gpu": self.gpu, "threads": self.args.threads, "rows": rows}, indent=1)
-            )
-            partial.replace(self.args.json)
+            results = {"gpu": self.gpu, "threads": self.args.threads, "rows": rows}
+            driver.write_atomically(self.args.json, json.dumps(results, indent=1))
 
     def run(self) -> bool:
+        peers = self.start_peers()
         self.prepare()
+        peers_ran = self.time_peers(peers)
         print(Row.HEADING, file=sys.stderr)
         for row in self.rows:
             try:
@@ -159,31 +162,55 @@ class Comparison:
                 self.time_onnx_runtime(row)
             print(row.text(), file=sys.stderr, flush=True)
             self.save()
-        modes = {"both": ["cudnn", "compile"], "none": []}.get(self.args.peer, [self.args.peer])
-        peers_ran = [self.time_pytorch(mode) for mode in modes if self.on_gpu]
         print(self.gpu or f"cpu, {self.args.threads} threads", Row.HEADING, sep="\n")
         print(*(row.text() for row in self.rows), sep="\n")
-        return all(peers_ran) and not any(row.failure for row in self.rows)
+        return peers_ran and not any(row.failure for row in self.rows)
+
+
+def roofline_ms(plan: dict[str, Any]) -> float:
+    """If each kernel took only the longer of its arithmetic at the peak rate and its traffic at a copy's."""
+    roofline = plan["roofline"]
+    rates = roofline["tera_operations"]
+    total = 0.0
+    for layer in plan["layers"]:
+        rate = rates.get(layer["precision"], rates["fp32"]) * (2 if layer["sparsity"]["used"] else 1)
+        total += max(layer["operations"] / rate / 1e9, layer["bytes"] / roofline["memory_gb_per_s"] / 1e6)
+    return total
+
+
+def rows_of(args: argparse.Namespace, on_gpu: bool) -> list[Row]:
+    precisions = args.precisions or ["fp16" if on_gpu else "fp32"]
+    batches = args.batches or ([1, 128] if on_gpu else [1])
+    return [
+        Row(model.partition(":")[0], *rest)
+        for model in args.models
+        for rest in itertools.product(own_batches(model) or batches, precisions, args.weights, args.targets)
+    ]
 
 
 def own_batches(model: str) -> list[int]:
     return [int(batch) for batch in model.partition(":")[2].split(",") if batch]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
     driver.add_common_arguments(parser)
     add = parser.add_argument
-    add("--models", nargs="+", default=["resnet50"], metavar="NAME[:BATCH,...]", help="of zoo.py")
-    add("--batches", nargs="+", type=int, help="default: 1 and 128 on a GPU, 1 on the CPU")
-    add("--precisions", nargs="+", choices=TOLERANCES, help="int8 takes its scales from a calibration cache")
-    add("--weights", nargs="+", choices=["dense", "sparse"], default=["dense"], help="sparse is 2:4")
     add("--peer", choices=["both", "cudnn", "compile", "none"], default="both", help="PyTorch's modes")
     add("--threads", type=int, default=driver.core_count())
     add("--duration", type=float, default=1, help="seconds to time each engine for")
     add("--layers", action="store_true", help="put each layer's time in the JSON")
     add("--work", type=Path, default=driver.ROOT / "build/zoo", help="keeps the exported models")
     add("--json", type=Path)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_timing_arguments(parser)
+    add = parser.add_argument
+    add("--models", nargs="+", default=["resnet50"], metavar="NAME[:BATCH,...]", help="of zoo.py")
+    add("--batches", nargs="+", type=int, help="default: 1 and 128 on a GPU, 1 on the CPU")
+    add("--precisions", nargs="+", choices=TOLERANCES, help="int8 takes its scales from a calibration cache")
+    add("--weights", nargs="+", choices=["dense", "sparse"], default=["dense"], help="sparse is 2:4")
     return 0 if Comparison(parser.parse_args()).run() else 1
 
 

@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import statistics
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -84,6 +86,24 @@ def onnx_runtime(
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model if isinstance(model, bytes) else str(model)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def session_ms(session: onnxruntime.InferenceSession, feed: dict[str, Array], seconds: float) -> float:
+    """The median of at least ten runs."""
+    for _ in range(3):
+        session.run(None, feed)
+    times, end = list[float](), time.perf_counter() + seconds
+    while len(times) < 10 or time.perf_counter() < end:
+        start = time.perf_counter()
+        session.run(None, feed)
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(text)
+    partial.replace(path)
 
 
 def relative_l2(actual: Sequence[Array], expected: Sequence[Array]) -> float:

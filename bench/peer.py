@@ -9,6 +9,7 @@ Input and output stay on the device. Prints the median GPU time and the error ag
 
 import argparse
 import copy
+import functools
 import json
 import statistics
 from collections.abc import Callable
@@ -16,12 +17,15 @@ from typing import TypeAlias
 
 import torch
 from torch import fx, nn
+from torch._inductor.compile_fx import compile_fx
 from torch.fx.experimental.optimization import fuse
 
 import zoo
 
 Outputs: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
 WARMUP_REPLAYS = 20
+# A layer that is timed alone takes its inputs from this many copies, so that large ones are not still in L2.
+INPUT_SETS = 8
 
 
 class FusedConv(nn.Module):
@@ -94,19 +98,57 @@ def flattened(outputs: Outputs) -> torch.Tensor:
     return torch.cat([part.float().flatten() for part in parts])
 
 
-def measure(mode: str, name: str, batch: int) -> tuple[float, float]:
+def convolutions_ms(model: nn.Module, image: torch.Tensor) -> float:
+    """The sum of cuDNN's times for the model's convolutions, each timed alone with what it fuses."""
+    calls: list[tuple[nn.Module, tuple[torch.Tensor, ...]]] = []
+    layers = [module for module in model.modules() if isinstance(module, FusedConv | nn.Conv2d)]
+    hooks = [layer.register_forward_pre_hook(lambda *call: calls.append(call)) for layer in layers]
+    model(image)
+    for hook in hooks:
+        hook.remove()
+
+    def alone_ms(layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> float:
+        sets = [[tensor.clone() for tensor in inputs] for _ in range(INPUT_SETS)]
+        return graph_time_ms(lambda: tuple(layer(*given) for given in sets), 5)[0] / INPUT_SETS
+
+    keys = [f"{layer} {[tensor.shape for tensor in inputs]}" for layer, inputs in calls]
+    times = {key: alone_ms(*call) for key, call in dict(zip(keys, calls, strict=True)).items()}
+    return sum(times[key] for key in keys)
+
+
+def measure(mode: str, name: str, batch: int, wait_for_gpu: Callable[[], None]) -> dict[str, float]:
+    """Nothing is tuned or timed before `wait_for_gpu` returns."""
     model, image = zoo.make(name, batch)
     image = image.cuda()
-    expected = flattened(copy.deepcopy(model).cuda()(image))
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+        expected = flattened(copy.deepcopy(model).cuda()(image))
     if mode == "cudnn":
         model = fuse_for_cudnn(model)
     model = model.cuda().half().to(memory_format=torch.channels_last)
     image = image.half().contiguous(memory_format=torch.channels_last)
+
+    def inductor(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> Callable[..., Outputs]:
+        # Inductor's kernels tune themselves when they are first run.
+        compiled = compile_fx(graph, inputs, config_patches={"freezing": True})
+        wait_for_gpu()
+        return compiled
+
     if mode == "compile":
         torch.compiler.reset()
-        model = torch.compile(model, dynamic=False, options={"freezing": True})
+        with torch._inductor.config.patch(freezing=True):
+            model = torch.compile(model, dynamic=False, backend=inductor)
+            model(image)
+    wait_for_gpu()
     ms, output = graph_time_ms(lambda: model(image))
-    return ms, ((flattened(output) - expected).norm() / expected.norm()).item()
+    figures = {"ms": ms, "error": ((flattened(output) - expected).norm() / expected.norm()).item()}
+    return figures | ({"convolutions_ms": convolutions_ms(model, image)} if mode == "cudnn" else {})
+
+
+@functools.cache
+def take_turn() -> None:
+    torch.cuda.synchronize()
+    print("ready", flush=True)
+    input()
 
 
 def main() -> None:
@@ -114,17 +156,22 @@ def main() -> None:
     parser.add_argument("mode", choices=["cudnn", "compile"])
     parser.add_argument("jobs", nargs="+", metavar="NAME:BATCH")
     parser.add_argument("--json", action="store_true", help="print a JSON object on each line")
+    parser.add_argument(
+        "--take-turn", action="store_true", help="print 'ready' and read a line before timing"
+    )
     args = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.benchmark_limit = 0
     for job in args.jobs:
         name, batch = job.split(":")
         with torch.no_grad():
-            ms, error = measure(args.mode, name, int(batch))
+            figures = measure(args.mode, name, int(batch), take_turn if args.take_turn else lambda: None)
         if args.json:
-            line = json.dumps({"model": name, "batch": int(batch), "ms": ms, "error": error})
+            line = json.dumps({"model": name, "batch": int(batch)} | figures)
         else:
-            line = f"{args.mode:8}{name:20}batch {batch:>4} {ms:8.3f} ms  error {error:.1e}"
+            line = "{:8}{:20}batch {:>4} {ms:8.3f} ms  error {error:.1e}".format(
+                args.mode, name, batch, **figures
+            )
         print(line, flush=True)
 
 
