@@ -1,6 +1,9 @@
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "cuda/emulator.h"
@@ -10,7 +13,31 @@ namespace {
 
 using cuda::DevicePointer;
 using cuda::Handle;
-using Recording = std::vector<std::function<void()>>;
+
+/// A CUDA graph.
+struct Recording {
+  struct Node {
+    std::function<void()> run;
+    std::set<std::size_t> needs;
+  };
+  std::vector<Node> nodes;
+  /// The nodes that whatever follows each stream or event needs.
+  std::map<Handle, std::set<std::size_t>> fronts;
+
+  /// Always runs the latest node that may run, so that a missing dependency or a buffer reused too soon
+  /// shows.
+  void replay() const {
+    std::vector<bool> done(nodes.size());
+    const auto is_done = [&](std::size_t node) { return static_cast<bool>(done[node]); };
+    for (std::size_t count = 0; count < nodes.size(); ++count) {
+      std::size_t next = nodes.size() - 1;
+      while (is_done(next) || !std::all_of(nodes[next].needs.begin(), nodes[next].needs.end(), is_done))
+        --next;
+      nodes[next].run();
+      done[next] = true;
+    }
+  }
+};
 
 constexpr std::size_t kEmulatedMemoryBytes = std::size_t{1} << 30;
 
@@ -60,10 +87,17 @@ void emulate_kernels(cuda::Driver& d) {
     const auto run = [config = *config, function, arguments = Bytes::copy_of(parameters[0], 4096)] {
       run_emulated_grid(reinterpret_cast<EmulatedKernel>(function), config, arguments.data());
     };
-    if (recording != nullptr)
-      recording->emplace_back(run);
-    else
-      run();
+    if (recording == nullptr) return run(), 0;
+    const std::size_t node = recording->nodes.size();
+    recording->nodes.push_back({run, std::exchange(recording->fronts[config->stream], {node})});
+    return 0;
+  };
+  d.record_event_with_flags = [](Handle event, Handle stream, unsigned) {
+    if (recording != nullptr) recording->fronts[event] = recording->fronts[stream];
+    return 0;
+  };
+  d.wait_for_event = [](Handle stream, Handle event, unsigned) {
+    if (recording != nullptr) recording->fronts[stream].merge(std::set(recording->fronts[event]));
     return 0;
   };
   d.begin_capture = [](Handle, int) { return recording = new Recording, 0; };
@@ -71,10 +105,7 @@ void emulate_kernels(cuda::Driver& d) {
   d.instantiate_graph = [](Handle* runnable, Handle graph, unsigned long long) {
     return *runnable = new Recording(*static_cast<Recording*>(graph)), 0;
   };
-  d.launch_graph = [](Handle runnable, Handle) {
-    for (const auto& run : *static_cast<Recording*>(runnable)) run();
-    return 0;
-  };
+  d.launch_graph = [](Handle runnable, Handle) { return static_cast<Recording*>(runnable)->replay(), 0; };
   d.destroy_graph =
       d.destroy_runnable_graph = [](Handle graph) { return delete static_cast<Recording*>(graph), 0; };
 }
@@ -87,10 +118,9 @@ cuda::Driver emulated_driver() {
   };
   d.retain_context = [](Handle* context, int) { return *context = &recording, 0; };
   d.pop_context = [](Handle*) { return 0; };
-  d.create_stream = [](Handle* stream, unsigned) { return *stream = &recording, 0; };
-  d.push_context = d.destroy_stream = d.synchronize = d.unload_module =
-      d.destroy_event = [](Handle) { return 0; };
-  d.create_event = [](Handle* event, unsigned) { return *event = &recording, 0; };
+  d.push_context = d.synchronize = d.unload_module = [](Handle) { return 0; };
+  d.create_stream = d.create_event = [](Handle* made, unsigned) { return *made = new char, 0; };
+  d.destroy_stream = d.destroy_event = [](Handle made) { return delete static_cast<char*>(made), 0; };
   emulate_memory(d);
   emulate_kernels(d);
   return d;

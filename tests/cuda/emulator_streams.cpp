@@ -101,6 +101,7 @@ void emulate_memory(cuda::Driver& d) {
 
 void emulate_streams(cuda::Driver& d) {
   d.create_stream = [](Handle* stream, unsigned) { return *stream = &streams.emplace_back(), 0; };
+  d.destroy_stream = [](Handle) { return 0; };
   d.synchronize = [](Handle handle) {
     Stream& stream = stream_of(handle);
     return stream.capture != nullptr ? kNotWhileCapturing : (stream.run_until(stream.work.size()), 0);
@@ -110,11 +111,16 @@ void emulate_streams(cuda::Driver& d) {
   d.record_event_with_flags = [](Handle handle, Handle stream, unsigned is_external) {
     auto* event = static_cast<Event*>(handle);
     if (stream_of(stream).capture != nullptr && is_external == 0)
-      return *event = {.capture_id = stream_of(stream).capture_id}, 0;
+      return *event = {.stream = &stream_of(stream), .capture_id = stream_of(stream).capture_id}, 0;
     return submit(stream, [=](Stream& on) { *event = {&on, on.work.size()}; });
   };
   d.wait_for_event = [](Handle stream, Handle handle, unsigned is_external) {
     const auto* event = static_cast<Event*>(handle);
+    // A stream that waits for a captured event joins the capture.
+    if (event->capture_id != 0 && event->stream->capture != nullptr && stream_of(stream).capture == nullptr) {
+      stream_of(stream).capture = event->stream->capture;
+      stream_of(stream).capture_id = event->capture_id;
+    }
     if (stream_of(stream).capture != nullptr && is_external == 0)
       return event->capture_id == stream_of(stream).capture_id ? 0 : kCrossesCapture;
     if (event->capture_id != 0) return kCrossesCapture;
@@ -139,7 +145,10 @@ void emulate_graphs(cuda::Driver& d) {
     return stream_of(handle).capture = new Graph, 0;
   };
   d.end_capture = [](Handle handle, Handle* graph) {
-    return *graph = std::exchange(stream_of(handle).capture, nullptr), 0;
+    *graph = stream_of(handle).capture;
+    for (Stream& stream : streams)
+      if (stream.capture == *graph) stream.capture = nullptr;
+    return 0;
   };
   d.capture_info = [](Handle handle, int* status, std::uint64_t* id, Handle*, Handle**, std::size_t*) {
     return *status = stream_of(handle).capture != nullptr ? 1 : 0, *id = stream_of(handle).capture_id, 0;

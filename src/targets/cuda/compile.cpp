@@ -5,6 +5,7 @@
 #include "targets/cuda/jit/nvrtc.h"
 #include "targets/cuda/plan/assemble.h"
 #include "targets/cuda/plan/choose.h"
+#include "targets/cuda/plan/lanes.h"
 #include "targets/cuda/runtime/launch.h"
 
 namespace pumice::cuda {
@@ -70,6 +71,7 @@ Segment compile(Graph graph, const BuildOptions& options) {
         if (gpu && gpu->sm() != target.sm && nvrtc_supports(gpu->sm())) gpus.push_back(gpu->sm());
         return compiler.compile(sources, gpus);
       });
+  if (tunes) keep_lanes_if_faster(segment, *gpu, cache);
   segment.roofline = roofline_of(target);
   return segment;
 }

@@ -80,8 +80,8 @@ void find_pooled_convolutions(const Lowering& lowering, Regions& regions) {
       regions.decline(
           conv, kPooledConvolution.declined(fmt::format("its epilogue cannot change places with {}", name)));
     else if (!same_storage(graph.type(conv.output()), graph.type(pool.output())))
-      regions.decline(
-          conv, kPooledConvolution.declined(fmt::format("{} changes the scale or the type of its result", name)));
+      regions.decline(conv, kPooledConvolution.declined(
+                                fmt::format("{} changes the scale or the type of its result", name)));
     else
       regions.claim(
           {{id, *after}, id, [&conv, &pool](Lowering& into) { lower_pooled_convolution(into, conv, pool); }});

@@ -52,11 +52,16 @@ void list_copy(Lowering& lowering, Layer& layer, ValueId value, const View& to, 
 }  // namespace
 
 Lowering::Lowering(const LoweringContext& context, const Graph& graph, std::vector<Step>& steps)
-    : context_(context), graph_(graph), steps_(steps), views_(graph.value_count()) {}
+    : context_(context),
+      graph_(graph),
+      steps_(steps),
+      views_(graph.value_count()),
+      order_(graph.value_count()) {}
 
 void Lowering::lower(std::span<const View> inputs, std::span<const View> outputs) {
   layouts_.emplace(graph_, outputs, storage());
   for (std::size_t i = 0; i < inputs.size(); ++i) define(graph_.inputs()[i], inputs[i]);
+  order_.end_node();
   regions_ = find_regions(*this);
   for (const NodeId id : graph_.order()) {
     const Region* region = regions_.find(id);
@@ -64,9 +69,11 @@ void Lowering::lower(std::span<const View> inputs, std::span<const View> outputs
       lower_node(graph_.node(id));
     else if (region->anchor == id)
       region->lower(*this);
+    order_.end_node();
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Output& output = graph_.outputs()[i];
+    order_.end_node();
     const View& from = view(output.value);
     if (from.has_same_elements_as(outputs[i])) continue;
     const std::optional<NodeId> producer = graph_.producer(output.value);
@@ -85,6 +92,7 @@ Precision Lowering::precision_of(const Node& node) const {
 }
 
 const View& Lowering::view(ValueId value) {
+  order_.reads(value);
   std::optional<View>& view = views_[static_cast<int>(value)];
   if (!view) {
     const Tensor* constant = graph_.constant(value);
@@ -104,20 +112,28 @@ const View& Lowering::write(ValueId value, const Layout& natural) {
   return view(value);
 }
 
-void Lowering::define(ValueId value, View view) { views_[static_cast<int>(value)] = std::move(view); }
+void Lowering::define(ValueId value, View view) {
+  order_.defines(value);
+  views_[static_cast<int>(value)] = std::move(view);
+}
 
 View Lowering::converted(ValueId value, const Type& type, const Layout& layout, const Node& user,
                          std::string_view need) {
   View to = storage().allocate(graph_.value(value).name, type, layout);
-  for (auto [copy, end] = copies_.equal_range(value); copy != end; ++copy)
-    if (copy->second.type == type && copy->second.strides == to.strides) return copy->second;
+  for (auto [copy, end] = copies_.equal_range(value); copy != end; ++copy) {
+    const auto& [made, job] = copy->second;
+    if (made.type != type || made.strides != to.strides) continue;
+    order_.reads_result_of(job);
+    return made;
+  }
   const View& from = view(value);
   Layer layer = helper_layer(user, "input", from, to);
   list_copy(*this, layer, value, to, user);
   layer.decisions.push_back(kRelayout.applied(
       fmt::format("{} needs {} {}", in_quotes(user.origin.name()), tensor_text(graph_, value), need)));
+  const int job = next_job();
   add_copy(std::move(layer), from, to);
-  copies_.emplace(value, to);
+  if (next_job() > job) copies_.emplace(value, std::pair(to, job));
   return to;
 }
 
@@ -170,9 +186,9 @@ Layer Lowering::helper_layer(const Node& user, std::string_view role, const View
 
 void Lowering::add_job(Layer layer, std::vector<Candidate> candidates) {
   ensure(!candidates.empty(), "every layer has a kernel");
-  std::vector<Job>& jobs = context_.schedule.jobs;
-  add_step({.launch = {.layer = static_cast<int>(jobs.size())}});
-  jobs.push_back({std::move(layer), std::move(candidates)});
+  const int job = next_job();
+  add_step({.launch = {.layer = job}});
+  context_.schedule.jobs.push_back({std::move(layer), std::move(candidates), order_.add_job(job)});
 }
 
 void Lowering::add_kernel(Layer layer, std::string label, KernelCall call, double efficiency) {
@@ -258,8 +274,11 @@ void Lowering::lower_concat(const Node& node, const Concat& concat) {
     const View& from = view(input);
     const View to = piece_of(whole, concat.axis, start, from.type.shape[concat.axis]);
     start = start + from.type.shape[concat.axis];
-    if (from.has_same_elements_as(to) || to.type.count() == Dim(0) || written_pieces_.contains({&node, i}))
+    if (const auto written = written_pieces_.find({&node, i}); written != written_pieces_.end()) {
+      order_.reads_result_of(written->second);
       continue;
+    }
+    if (from.has_same_elements_as(to) || to.type.count() == Dim(0)) continue;
     Layer layer =
         helper_layer(node, graph_.value(input).name.empty() ? "piece" : graph_.value(input).name, from, to);
     list_copy(*this, layer, input, to, node);
@@ -302,8 +321,8 @@ bool Lowering::convert_for_concat_too(const Node& conversion) {
     layer.bytes += static_cast<double>(storage().optimum(piece.type.bytes()));
     layer.decisions.push_back(kTwinCopy.applied(
         fmt::format("it also writes {} into {}", tensor_text(graph_, value), in_quotes(user.origin.name()))));
+    written_pieces_[{&user, port}] = next_job();
     add_job(std::move(layer), {twin_copy_kernel(from, to, piece, storage(), target())});
-    written_pieces_.emplace(&user, port);
     return true;
   }
   return false;

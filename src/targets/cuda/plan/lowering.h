@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "targets/cuda/plan/job_order.h"
 #include "targets/cuda/plan/layouts.h"
 #include "targets/cuda/plan/regions.h"
 #include "targets/cuda/plan/schedule.h"
@@ -68,6 +69,7 @@ class Lowering {
   void lower_concat(const Node& node, const Concat& concat);
   /// Lowers a conversion together with a Concat's copy of the same value, if there is one.
   bool convert_for_concat_too(const Node& conversion);
+  int next_job() const { return static_cast<int>(context_.schedule.jobs.size()); }
   void record_free(const Node& node);
   Layout natural_layout(const Node& node);
 
@@ -77,10 +79,12 @@ class Lowering {
   std::optional<Layouts> layouts_;
   Regions regions_;
   std::vector<std::optional<View>> views_;
-  std::multimap<ValueId, View> copies_;
+  JobOrder order_;
+  /// Each with the job that makes it.
+  std::multimap<ValueId, std::pair<View, int>> copies_;
   std::set<ValueId> partly_written_;
-  /// The Concats, and which of their inputs, that convert_for_concat_too() has written.
-  std::set<std::pair<const Node*, std::size_t>> written_pieces_;
+  /// The Concats, and which of their inputs, that convert_for_concat_too() has written, and in which job.
+  std::map<std::pair<const Node*, std::size_t>, int> written_pieces_;
 };
 
 // Each family of nodes is lowered in a file of its own.

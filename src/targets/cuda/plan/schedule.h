@@ -1,6 +1,8 @@
 // A graph lowered for the GPU, before its kernels are chosen: jobs, each with its candidates, in steps.
 #pragma once
 
+#include <set>
+
 #include "ir/graph.h"
 #include "pumice/options.h"
 #include "targets/cuda/codegen/kernel_writer.h"
@@ -12,6 +14,8 @@ namespace pumice::cuda {
 struct Job {
   Layer layer;
   std::vector<Candidate> candidates;
+  /// The earlier jobs whose results it reads. This holds only in a schedule with no control flow.
+  std::set<int> needs;
   /// Of the candidate that was chosen.
   KernelCall call;
 

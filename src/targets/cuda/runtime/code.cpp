@@ -1,5 +1,7 @@
 #include "targets/cuda/runtime/code.h"
 
+#include <algorithm>
+
 #include "base/record_fields.h"
 
 namespace pumice::cuda {
@@ -52,6 +54,10 @@ void validate_step(const Code& code, const Step& step) {
 
 }  // namespace
 
+bool Code::has_lanes() const {
+  return std::any_of(steps.begin(), steps.end(), [](const Step& step) { return step.launch.lane != 0; });
+}
+
 Record Code::to_record() const { return pumice::to_record(StoredCode{*this}); }
 
 Code Code::from_record(const Record& record) {
@@ -62,6 +68,10 @@ Code Code::from_record(const Record& record) {
     if (buffer.offset < 0 || buffer.bytes < 0 || buffer.bytes > code.buffer_bytes - buffer.offset)
       damaged_record("a buffer of its GPU code lies outside its memory");
   for_each_step(code.steps, [&](const Step& step) { validate_step(code, step); });
+  for (std::size_t i = 0; i < code.steps.size(); ++i) {
+    require_index(code.steps[i].launch.lane, kMostLanes);
+    for (const int awaited : code.steps[i].launch.awaits) require_index(awaited, i);
+  }
   return code;
 }
 

@@ -13,11 +13,15 @@ namespace pumice::cuda {
 /// The name of every kernel's entry point.
 constexpr const char* kEntryPoint = "pumice_kernel";
 
-/// An execution's state starts as zeros: a word for the layer whose check failed, then arrival counters.
-constexpr int kStateCounterOffset = 256, kStateCounters = 4096;
+/// How many launches may run side by side.
+constexpr int kMostLanes = 4;
+
+/// An execution's state starts as zeros: a word for the layer whose check failed, then each lane's arrival
+/// counters.
+constexpr int kStateCounterOffset = 256, kStateCounters = 4096, kLaneCounterBytes = 4 * kStateCounters;
 /// That word is the layer's number from 1, plus this many times the RunCheck.
 constexpr int kLayersPerCheck = 1 << 24;
-constexpr int kStateBytes = kStateCounterOffset + 4 * kStateCounters;
+constexpr int kStateBytes = kStateCounterOffset + kMostLanes * kLaneCounterBytes;
 /// Kernels read whole vectors, so this much past the end of any buffer or constant must be readable.
 constexpr int kReadSlackBytes = 256;
 constexpr int kBufferAlignment = 256;
@@ -81,6 +85,10 @@ struct Launch {
   Dim blocks;
   int threads = 0, shared_bytes = 0, cluster = 1;
   std::vector<Argument> arguments;
+  /// In a CUDA graph it follows only the earlier launches of its lane, and the steps that it awaits in other
+  /// lanes.
+  int lane = 0;
+  std::vector<int> awaits;
 
   void fields(auto&& visit) {
     visit("kernel", kernel);
@@ -90,6 +98,8 @@ struct Launch {
     visit("shared_bytes", shared_bytes);
     visit("cluster", cluster);
     visit("arguments", arguments);
+    visit("lane", lane);
+    visit("awaits", awaits);
   }
 };
 
@@ -176,6 +186,8 @@ struct Code {
   std::vector<Binding> inputs, outputs;
   std::vector<Step> steps;
 
+  bool has_lanes() const;
+
   Record to_record() const;
   static Code from_record(const Record& record);
 };
@@ -188,6 +200,14 @@ void for_each_step(Steps& steps, const Visit& visit) {
     for_each_step(step.body, visit);
     for_each_step(step.otherwise, visit);
   }
+}
+
+template <class Visit>
+void for_each_place(Step& step, const Visit& visit) {
+  for (Argument& argument : step.launch.arguments)
+    if (argument.place) visit(*argument.place);
+  if (step.number) visit(*step.number);
+  if (step.condition) visit(*step.condition);
 }
 
 }  // namespace pumice::cuda

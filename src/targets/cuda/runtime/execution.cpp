@@ -9,6 +9,7 @@
 #include "ir/run_checks.h"
 #include "runtime/memory_plan.h"
 #include "targets/cuda/runtime/caller_buffers.h"
+#include "targets/cuda/runtime/lane_capture.h"
 #include "targets/cuda/runtime/run_order.h"
 #include "targets/cuda/runtime/steps.h"
 
@@ -186,10 +187,11 @@ class CodeExecution : public StreamExecution {
   }
 
   void add_run(const Stream& stream, const Addresses& addresses, Replay replay = Replay::Always) {
-    const auto add_to = [&](const Stream& to) {
-      perform(to, addresses, [&](const Launch& launch) { add_launch(launch, to, addresses); });
+    const auto add = [&](const Launch& launch, const Stream& to) { add_launch(launch, to, addresses); };
+    const auto add_in_order = [&] {
+      perform(stream, addresses, [&](const Launch& launch) { add(launch, stream); });
     };
-    if (!loaded_.only_launches_ || replay == Replay::Never) return add_to(stream);
+    if (!loaded_.only_launches_ || replay == Replay::Never) return add_in_order();
     symbols_ = given_symbols_;
     Ints key = symbols_;
     for (const auto* bindings : {&code_.inputs, &code_.outputs})
@@ -200,12 +202,12 @@ class CodeExecution : public StreamExecution {
     if (found == graphs_.end()) {
       if (graphs_.size() == kMostGraphs) graphs_.pop_back();
       graphs_.emplace_front(std::move(key), nullptr);
-      if (replay == Replay::OnceSeen) return add_to(stream);
+      if (replay == Replay::OnceSeen) return add_in_order();
     } else {
       graphs_.splice(graphs_.begin(), graphs_, found);
     }
     std::shared_ptr<void>& graph = graphs_.front().second;
-    if (!graph) graph = stream_.capture([&] { add_to(stream_); });
+    if (!graph) graph = capture_lanes(loaded_.gpu_, stream_, code_.steps, add);
     stream.replay(graph);
   }
 
