@@ -9,7 +9,7 @@
 namespace pumice::python {
 namespace {
 
-/// The outputs, and the estimated cycles and milliseconds.
+/// The outputs, the estimated cycles and milliseconds, and each operation's estimate.
 nb::tuple simulate_loadable(const std::string& path, const std::string& target,
                             const std::vector<nb::bytes>& inputs, int threads) {
   std::vector<Bytes> buffers;
@@ -25,7 +25,10 @@ nb::tuple simulate_loadable(const std::string& path, const std::string& target,
 
   nb::list outputs;
   for (const Bytes& result : results) outputs.append(nb::bytes(result.data(), result.size()));
-  return nb::make_tuple(outputs, cycles, milliseconds(cycles, run.hardware()));
+  nb::list operations;
+  for (const auto& [task, operation, engine, own] : run.estimate_operations())
+    operations.append(nb::make_tuple(task, operation, engine, own.compute, own.memory, own.total));
+  return nb::make_tuple(outputs, cycles, milliseconds(cycles, run.hardware()), operations);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ from pumice._errors import (
     RunFailedError,
     UnsupportedError,
 )
-from pumice._loadables import DlaRun, dla_run
+from pumice._loadables import DlaOperation, DlaRun, dla_run
 from pumice._machine import Device, devices, load_plugin
 from pumice._options import BuildOptions, ImageOptions
 from pumice._reports import Benchmark, Explanation, Report, Verification, rules, top_classes
@@ -27,6 +27,7 @@ __all__ = [
     "Calibration",
     "Device",
     "DeviceUnavailableError",
+    "DlaOperation",
     "DlaRun",
     "Engine",
     "Error",

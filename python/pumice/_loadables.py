@@ -3,12 +3,23 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pumice import _native
 from pumice._arrays import Array
 from pumice._model import file_of
 from pumice._options import Path, in_range
+
+
+class DlaOperation(NamedTuple):
+    """Estimated cycles: of its arithmetic, of its traffic to memory, and those that it adds to the whole."""
+
+    task: int
+    operation: int
+    engine: str
+    compute: int
+    memory: int
+    cycles: int
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,7 @@ class DlaRun:
     outputs: list[bytes]
     cycles: int
     time_ms: float
+    operations: list[DlaOperation]
 
 
 def _raw(given: Path | bytes | Array) -> bytes:
@@ -38,6 +50,7 @@ def dla_run(
     if not isinstance(inputs, list | tuple):
         raise TypeError("inputs must be a list, with a raw buffer or its file for each input")
     with file_of(loadable) as path:
-        return DlaRun(
-            *_native.dla_run(path, target, list(map(_raw, inputs)), in_range("threads", threads, 0, 4096))
+        outputs, cycles, time_ms, operations = _native.dla_run(
+            path, target, list(map(_raw, inputs)), in_range("threads", threads, 0, 4096)
         )
+    return DlaRun(outputs, cycles, time_ms, [DlaOperation(*each) for each in operations])

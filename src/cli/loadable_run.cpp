@@ -11,8 +11,9 @@ namespace {
 
 const nvdla::Hardware& open_nvdla_named(const std::string& target) {
   if (const nvdla::Hardware* found = nvdla::find_hardware(target)) return *found;
-  bad_input("target", fmt::format("{} is not a configuration of the open NVDLA", in_quotes(target)),
-            "give --target nv_full, nv_large or nv_small; a Jetson's loadables are in another, closed format");
+  bad_input(
+      "target", fmt::format("{} is not a configuration of the open NVDLA", in_quotes(target)),
+      "give --target nv_full, nv_large or nv_small; a Jetson's loadables are in another, closed format");
 }
 
 }  // namespace
@@ -35,11 +36,12 @@ void LoadableRun::check_input(std::size_t index, const Bytes& buffer, const std:
   const std::int64_t wanted = loadable().memory[tensor.memory].size;
   const auto size = static_cast<std::int64_t>(buffer.size());
   if (size == wanted || size == round_up(wanted, nvdla::kPageBytes)) return;
-  bad_input("input-size",
-            fmt::format("{} has {} bytes, but input {} ({}) takes {}", source, size, in_quotes(tensor.name),
-                        layout_text(tensor), wanted),
-            fmt::format("give the raw buffer, with no header: its lines are {} bytes apart, and its surfaces {}",
-                        tensor.line_stride, tensor.surface_stride));
+  bad_input(
+      "input-size",
+      fmt::format("{} has {} bytes, but input {} ({}) takes {}", source, size, in_quotes(tensor.name),
+                  layout_text(tensor), wanted),
+      fmt::format("give the raw buffer, with no header: its lines are {} bytes apart, and its surfaces {}",
+                  tensor.line_stride, tensor.surface_stride));
 }
 
 std::vector<Bytes> LoadableRun::simulate(const std::vector<Bytes>& inputs, int threads) const {
@@ -49,6 +51,18 @@ std::vector<Bytes> LoadableRun::simulate(const std::vector<Bytes>& inputs, int t
   for (std::size_t i = inputs.size(); i < loadable().inputs.size(); ++i)
     print_notice(fmt::format("input {} was not given, and is zeros", in_quotes(loadable().inputs[i].name)));
   return simulator_.run(inputs, threads);
+}
+
+std::vector<OperationEstimate> LoadableRun::estimate_operations() const {
+  std::vector<OperationEstimate> estimates;
+  for (std::size_t id = 0; id < loadable().tasks.size(); ++id) {
+    const auto* task = std::get_if<nvdla::DlaTask>(&loadable().tasks[id]);
+    if (task == nullptr) continue;
+    const std::vector<nvdla::Cycles> cycles = estimate_cycles(*task, hardware_);
+    for (std::size_t i = 0; i < cycles.size(); ++i)
+      estimates.push_back({id, i, std::string(name_of(task->operations[i].engine())), cycles[i]});
+  }
+  return estimates;
 }
 
 std::string layout_text(const nvdla::BoundTensor& tensor) {

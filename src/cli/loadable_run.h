@@ -4,9 +4,16 @@
 #include <string>
 #include <vector>
 
+#include "targets/nvdla/loadable/estimate.h"
 #include "targets/nvdla/simulator/simulator.h"
 
 namespace pumice::cli {
+
+struct OperationEstimate {
+  std::size_t task = 0, operation = 0;
+  std::string engine;
+  nvdla::Cycles cycles;
+};
 
 class LoadableRun {
  public:
@@ -20,6 +27,7 @@ class LoadableRun {
   void check_input(std::size_t index, const Bytes& buffer, const std::string& source) const;
   /// It gives notice of anything doubtful, and of inputs that are left out.
   std::vector<Bytes> simulate(const std::vector<Bytes>& inputs, int threads) const;
+  std::vector<OperationEstimate> estimate_operations() const;
 
  private:
   std::string path_;

@@ -1,8 +1,10 @@
 """The functions that rewrite, verify and simulate write what their commands write."""
 
+import inspect
 import json
 import re
 import subprocess
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -38,13 +40,47 @@ def assert_same_as_command(report, *arguments):
     assert written == [Path(file).read_bytes() for file in report["files"]]
 
 
-def test_every_command_and_build_flag_is_there():
+# The flags that are not keywords of their command's function, and what does their work.
+ELSEWHERE = {
+    "*": {"json": "Report.save_json", "verbose": "RewriteReport.full_text"},
+    "build": {"output": "Engine.save", "loadable-dir": "Engine.save_loadables"},
+    "run": {"output-dir": "Engine.run", "labels": "top_classes", "top": "top_classes"},
+    "bench": {"warmup": "bench.warmup_ms"},
+    "explain": {
+        "layer": "Explanation.layer",
+        "html": "Explanation.save_html",
+        "vs": "Explanation.vs",
+        "vs-flags": "Explanation.vs",
+    },
+    "verify": {"model": "Engine.verify.model"},
+    "calibrate": {"output": "Calibration.save"},
+    "dla-run": {"output-dir": "DlaRun.outputs", "cycles": "DlaRun.operations"},
+}
+
+
+def members_of(thing):
+    """With a function's parameters, those of a class's constructor, and the options that either unpacks."""
+    names = set() if inspect.isfunction(thing) else set(dir(thing))
+    for name, parameter in inspect.signature(thing).parameters.items():
+        options = re.fullmatch(r"Unpack\[(\w+)\]", str(parameter.annotation))
+        names |= set(getattr(pumice, options[1]).__annotations__) if options else {name}
+    return names
+
+
+def test_every_command_and_flag_is_there():
     commands = re.findall(r"(?m)^  ([a-z-]+) ", program("--help").partition("Subcommands")[2])
-    assert len(commands) > 10 and all(callable(getattr(pumice, name.replace("-", "_"))) for name in commands)
-    flags = set(re.findall(r"(?m)^  --([a-z-]+)", program("build", "--help"))) - {"loadable-dir"}
-    keywords = {name.replace("_", "-") for name in pumice.BuildOptions.__annotations__}
-    assert len(flags) > 20
-    assert [flag for flag in flags if not {flag, f"{flag}s", flag.removeprefix("no-")} & keywords] == []
+    missing, count = [], 0
+    for command in commands:
+        keywords = {name.replace("_", "-") for name in members_of(getattr(pumice, command.replace("-", "_")))}
+        elsewhere = ELSEWHERE["*"] | ELSEWHERE.get(command, {})
+        for flag in re.findall(r"(?m)^  (?:-\w,)?--(?!help)([a-z-]+)", program(command, "--help")):
+            count += 1
+            if flag in elsewhere:
+                *owners, member = elsewhere[flag].split(".")
+                assert member in (members_of(reduce(getattr, owners, pumice)) if owners else dir(pumice))
+            elif not {flag, f"{flag}s", flag.removeprefix("no-")} & keywords:
+                missing.append(f"{command} --{flag}")
+    assert missing == [] and len(commands) > 10 and count > 200
 
 
 @pytest.mark.parametrize("given", [(DATA, TEST_DATA, LABELS), ("data.npy", "test.npy", "labels.npy")])
@@ -113,7 +149,10 @@ def test_a_loadable_is_written_and_simulated():
     result = pumice.dla_run("loadables/subgraph_0.nvdla", [raw], target="nv_full")
     y = np.frombuffer(result.outputs[0], np.float16, x.size).reshape(1, 4, 4, 16)
     np.testing.assert_allclose(y.transpose(0, 3, 1, 2), expected, atol=1e-2)
-    assert result.cycles > 0
+    assert result.cycles == sum(operation.cycles for operation in result.operations) > 0
+    table = program("dla-run", "loadables/subgraph_0.nvdla", "--target", "nv_full", "-o", "out", "--cycles")
+    rows = [line.split() for line in table.partition("\n\n")[0].splitlines()[1:]]
+    assert rows == [list(map(str, operation)) for operation in result.operations]
     with pytest.raises(pumice.BadInputError, match=r"inputs\[0\] has 3 bytes"):
         pumice.dla_run("loadables/subgraph_0.nvdla", [b"abc"], target="nv_full")
 

@@ -47,17 +47,11 @@ struct DlaRunCommand {
     }
   }
 
-  static std::string operations_text(const nvdla::Loadable& loadable, const nvdla::Hardware& core) {
+  static std::string operations_text(const LoadableRun& loaded) {
     std::vector<std::vector<std::string>> rows;
-    for (std::size_t id = 0; id < loadable.tasks.size(); ++id) {
-      const auto* task = std::get_if<nvdla::DlaTask>(&loadable.tasks[id]);
-      if (task == nullptr) continue;
-      const std::vector<nvdla::Cycles> cycles = estimate_cycles(*task, core);
-      for (std::size_t i = 0; i < cycles.size(); ++i) {
-        rows.push_back({std::to_string(id), std::to_string(i),
-                        std::string(name_of(task->operations[i].engine())), std::to_string(cycles[i].compute),
-                        std::to_string(cycles[i].memory), std::to_string(cycles[i].total)});
-      }
+    for (const auto& [task, operation, engine, cycles] : loaded.estimate_operations()) {
+      rows.push_back({std::to_string(task), std::to_string(operation), engine, std::to_string(cycles.compute),
+                      std::to_string(cycles.memory), std::to_string(cycles.total)});
     }
     constexpr auto kRight = report::Align::Right;
     return report::table_text({{"task", kRight},
@@ -80,11 +74,10 @@ struct DlaRunCommand {
     for (std::size_t i = 0; i < outputs.size(); ++i)
       rows.push_back({loadable.outputs[i].name, layout_text(loadable.outputs[i]), output_path(i)});
     const std::int64_t cycles = estimate_cycles(loadable, core);
-    print_result(
-        fmt::format("{}{}Simulated {}. Estimated on hardware: {} cycles, {} at {} GHz and {} GB/s.\n",
-                    shows_operations ? operations_text(loadable, core) : "",
-                    report::table_text({{}, {}, {}}, rows), core.name, cycles,
-                    report::time_text(milliseconds(cycles, core)), core.clock_ghz, core.dram_gb_per_s));
+    print_result(fmt::format(
+        "{}{}Simulated {}. Estimated on hardware: {} cycles, {} at {} GHz and {} GB/s.\n",
+        shows_operations ? operations_text(loaded) : "", report::table_text({{}, {}, {}}, rows), core.name,
+        cycles, report::time_text(milliseconds(cycles, core)), core.clock_ghz, core.dram_gb_per_s));
   }
 };
 
