@@ -59,8 +59,10 @@ ELSEWHERE = {
 
 
 def members_of(thing):
-    """With a function's parameters, those of a class's constructor, and the options that either unpacks."""
-    names = set() if inspect.isfunction(thing) else set(dir(thing))
+    """A function's parameters, with the options that it unpacks, or a class's methods and fields."""
+    if inspect.isclass(thing):
+        return {*dir(thing), *getattr(thing.__init__, "__annotations__", ())}
+    names = set()
     for name, parameter in inspect.signature(thing).parameters.items():
         options = re.fullmatch(r"Unpack\[(\w+)\]", str(parameter.annotation))
         names |= set(getattr(pumice, options[1]).__annotations__) if options else {name}
@@ -131,10 +133,8 @@ def test_dla_prepare_and_the_dlas_options():
     )
     flags = "--target", "orin", "--precision", "fp16", "--dla-core", 1, "--layer-device", "c2=gpu"
     assert explanation.json == program("explain", MODEL, *flags, "--json", "-")
-    with pytest.raises(pumice.Error, match="c2"):
-        pumice.explain(
-            MODEL, target="orin", precision="fp16", layer_devices={"c2": "gpu"}, gpu_fallback=False
-        )
+    with pytest.raises(pumice.Error, match="GPU fallback is off"):
+        pumice.explain(MODEL, target="orin", precision="fp16", gpu_fallback=False)
 
 
 def test_a_loadable_is_written_and_simulated():

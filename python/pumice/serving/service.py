@@ -133,7 +133,11 @@ class Service:
             return inference_reply(
                 {"model_name": self.name, "model_version": _VERSION}, request, answer, self.outputs
             )
-        if isinstance(answer, pumice.BadInputError) or answer.id in {"index-out-of-range", "size-from-data", "branch-not-built"}:
+        if isinstance(answer, pumice.BadInputError) or answer.id in {
+            "index-out-of-range",
+            "size-from-data",
+            "branch-not-built",
+        }:
             raise Refusal(answer.cause)
         logging.getLogger("pumice").error("%s", answer)
         raise Refusal(answer.cause, 500)
