@@ -61,7 +61,7 @@ class Library:
 
 
 class GpuLibrary(Library, ABC):
-    """One that allocates on a GPU, in the order of its current stream. `like` is an array of its own there."""
+    """One that allocates on a GPU, in the order of its current stream. `like` is one of its arrays there."""
 
     @abstractmethod
     def on_device_of(self, like: Any) -> AbstractContextManager[int]:

@@ -96,10 +96,11 @@ class Engine:
             own = library_of(array)
             if own.is_on_gpu(array):
                 if not isinstance(own, GpuLibrary):
+                    kind = f"{type(array).__module__}.{type(array).__name__}"
                     raise BadInputError(
                         "input-library",
-                        f"no outputs can be made on the GPU for a {type(array).__module__}.{type(array).__name__}",
-                        "give PyTorch or CuPy arrays, as `torch.from_dlpack` makes them, or use Engine.enqueue",
+                        f"no outputs can be made on the GPU for a {kind}",
+                        "give PyTorch or CuPy arrays, as from `torch.from_dlpack`, or use Engine.enqueue",
                     )
                 if self.gpu is not None and self._knows_output_shapes:
                     return self._run_on_gpu(self._in_order(named), own, array)
