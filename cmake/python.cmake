@@ -1,9 +1,6 @@
 # The Python extension. pip's build turns it on, and so does scripts/test, which then imports the package from
 # build/python.
-if(NOT DEFINED SKBUILD)
-  set(SKBUILD OFF)
-endif()
-option(PUMICE_PYTHON "Build the Python extension, which needs nanobind" ${SKBUILD})
+option(PUMICE_PYTHON "Build the Python extension, which needs nanobind" OFF)
 if(NOT PUMICE_PYTHON)
   return()
 endif()
