@@ -2,12 +2,15 @@
 
 Each kind of graph is built with 2,000 and with 20,000 nodes. The time is the CPU time of the whole
 command, the least of several runs, and the memory is its peak. It fails if either grows over 12 times.
+CPU time also grows as a graph outgrows the caches, and more so on a busy machine. --instructions counts
+instructions instead, with valgrind.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -99,17 +102,25 @@ def cost_of(command: list[str]) -> tuple[float, float]:
         return usage.ru_utime + usage.ru_stime, int(report.read()) / 1000
 
 
+def billions_of_instructions(command: list[str]) -> float:
+    counter = ["valgrind", "--tool=cachegrind", "--cache-sim=no", f"--cachegrind-out-file={os.devnull}"]
+    log = subprocess.run([*counter, *command], capture_output=True, text=True, check=True).stderr
+    return int(re.findall(r"I +refs: +([\d,]+)", log)[-1].replace(",", "")) / 1e9
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pumice", default=str(Path(__file__).resolve().parents[1] / "build/pumice"))
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--targets", nargs="+", default=["cpu", "sm_87"])
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--instructions", action="store_true", help="count them, in place of seconds")
     parser.add_argument("--models", type=Path, help="keep the models in this folder")
     options = parser.parse_args()
 
     worst = 0.0
-    print("| Graph | Target | Seconds | Ratio | Peak MB | Ratio |\n|---|---|---|---|---|---|")
+    unit = "Billions of instructions" if options.instructions else "Seconds"
+    print(f"| Graph | Target | {unit} | Ratio | Peak MB | Ratio |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for kind in options.kinds:
             models = [(options.models or Path(scratch)) / f"{kind}_{size}.onnx" for size in (SMALL, LARGE)]
@@ -117,13 +128,14 @@ def main() -> int:
                 if not model.exists():
                     write_model(KINDS[kind], size, model)
             for target in options.targets:
-                # For a GPU, explain does all of a build but NVRTC's work, which is once for each distinct kernel.
+                # For a GPU, explain does all of a build but NVRTC's work, once for each distinct kernel.
                 action = ["build", "-o", f"{scratch}/engine"] if target == "cpu" else ["explain", "--no-run"]
-                flags = ["--target", target, "--precision", "fp32" if target == "cpu" else "fp16", "--threads", "1"]
-                costs = np.min(
-                    [[cost_of([options.pumice, *action, str(m), *flags]) for m in models] for _ in range(options.runs)],
-                    axis=0,
-                )
+                precision = "fp32" if target == "cpu" else "fp16"
+                flags = ["--target", target, "--precision", precision, "--threads", "1"]
+                commands = [[options.pumice, *action, str(model), *flags] for model in models]
+                costs = np.min([list(map(cost_of, commands)) for _ in range(options.runs)], axis=0)
+                if options.instructions:
+                    costs[:, 0] = list(map(billions_of_instructions, commands))
                 (seconds, peaks), (time_ratio, peak_ratio) = costs.T, costs[1] / costs[0]
                 worst = max(worst, time_ratio, peak_ratio)
                 print(

@@ -7,7 +7,6 @@
 #include "passes/passes.h"
 #include "plan/calibrated_scales.h"
 #include "plan/layer_precisions.h"
-#include "plan/link_layers.h"
 #include "plan/sparsity.h"
 #include "plan/window_conditions.h"
 #include "runtime/program.h"
@@ -118,9 +117,8 @@ Plan compile(Graph graph, const BuildOptions& options) {
   }
   simplify(graph);
   if (options.sparsity == Sparsity::Force) force_two_of_four(graph, options.notice);
-  plan.segments.push_back(settled.device == Device::Cuda ? cuda::compile(graph, settled)
-                                                         : cpu::compile(graph, settled));
-  link_layers(graph, plan.segments.back().layers);
+  plan.segments.push_back(settled.device == Device::Cuda ? cuda::compile(std::move(graph), settled)
+                                                         : cpu::compile(std::move(graph), settled));
   return plan;
 }
 
