@@ -1,5 +1,6 @@
 #include "targets/cpu/loops/tiles.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -79,6 +80,13 @@ void gather_tile(Tile to, Tile from, const TileOffsets& shared_offsets, TileSize
   if (offsets.columns == nullptr)
     return with_row_copy<T>(to, from, size.columns, [=](auto copy_row) {
       each_row([=](T* target, const T* source, int /*row*/) { copy_row(target, source, size.columns); });
+    });
+  const auto is_inside = [](std::int64_t offset) { return offset >= kOutsideOffsets; };
+  if (offsets.columns_step == 0 && to.column_stride == 1 && from.column_stride == 0 &&
+      std::all_of(offsets.columns, offsets.columns + size.columns, is_inside))
+    return each_row([=](T* target, const T* source, int /*row*/) {
+#pragma GCC unroll 4
+      for (int i = 0; i < size.columns; ++i) target[i] = source[offsets.columns[i]];
     });
   each_row([=](T* target, const T* source, int row) {
     const std::int64_t* columns = offsets.columns + std::int64_t{row} * offsets.columns_step;

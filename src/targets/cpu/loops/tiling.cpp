@@ -57,7 +57,8 @@ double cost_as_columns(const TiledLoop& loop, const Accesses& accesses) {
   const double for_each_row = 6 / static_cast<double>(loop.extent);
   double cost = loop.is_reduced ? 3 * for_each_row : 0;
   for (const AccessPattern& access : accesses) {
-    const bool is_computed = (access.computed & loop.axes) != 0;
+    // Offsets that vary along this loop alone, as of chosen channels, serve every row.
+    const bool is_computed = (access.computed & loop.axes) != 0 && (access.computed & ~loop.axes) != 0;
     cost += for_each_row + (is_computed ? 2 : is_scattered(loop, access) ? 1 : 0);
   }
   // Scattered reads cost less than scattered writes.
