@@ -78,7 +78,8 @@ def test_a_branch_that_does_not_fit_fails_only_when_it_is_taken(pumice):
     engine = pumice.build(make_model(body, inputs))
     assert "If:y" in pumice.notices and "MatMul:b" in pumice.notices
     np.testing.assert_array_equal(pumice.run(engine, inputs)[0], np.maximum(X, 0))
-    assert "If:y" in pumice.failed_run(engine, {"x": X, "c": np.array(False)})
+    message = pumice.failed_run(engine, {"x": X, "c": np.array(False)})
+    assert "error[branch-not-built]" in message and "If:y" in message
 
 
 def test_functions_with_attributes_defaults_and_nesting(pumice):
