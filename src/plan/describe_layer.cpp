@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/text.h"
 #include "passes/rewriting.h"
 #include "plan/sparsity.h"
 #include "runtime/activation.h"
@@ -140,24 +141,51 @@ std::vector<double> filter_energies(const Graph& graph, const Node& node) {
   return energies;
 }
 
-std::optional<Decision> dead_channels(const Graph& graph, const Node& node, const Layer& layer) {
+struct DeadFilters {
+  std::int64_t dead = 0, all = 1;
+
+  /// Kernels pad a width back up, and so does `pumice prune` for a target.
+  double share_kept() const {
+    constexpr std::int64_t kTile = 8;
+    return static_cast<double>(round_up(all - dead, kTile)) / static_cast<double>(round_up(all, kTile));
+  }
+};
+
+DeadFilters dead_filters(const Graph& graph, const Node& node) {
   // A transposed convolution's phases have zero filters of Pumice's own making.
   const auto is_transposed = [](const Source& source) { return source.op_type == "ConvTranspose"; };
-  if (layer.output_channels <= 1 || graph.type(node.inputs[1]).computed_as() != DataType::Float32 ||
-      graph.is_output(node.output()) || node.as<ConvTranspose>() ||
-      std::ranges::any_of(node.origin.sources, is_transposed))
-    return std::nullopt;
-  constexpr double kDeadEnergy = 1e-6, kLeastShare = 0.05;
+  if (!is_product(node) || !graph.constant(node.inputs[1]) || graph.constant(node.inputs[1])->count() == 0 ||
+      graph.type(node.inputs[1]).computed_as() != DataType::Float32 || graph.is_output(node.output()) ||
+      node.as<ConvTranspose>() || std::ranges::any_of(node.origin.sources, is_transposed))
+    return {};
+  constexpr double kDeadEnergy = 1e-6;
   const std::vector<double> energies = filter_energies(graph, node);
-  const auto filters = static_cast<double>(energies.size());
-  const double typical = std::accumulate(energies.begin(), energies.end(), 0.0) / filters;
-  const auto dead =
-      std::ranges::count_if(energies, [&](double energy) { return energy <= kDeadEnergy * typical; });
-  const double share = static_cast<double>(dead) / filters;
+  const double typical =
+      std::accumulate(energies.begin(), energies.end(), 0.0) / static_cast<double>(energies.size());
+  return {std::ranges::count_if(energies, [&](double energy) { return energy <= kDeadEnergy * typical; }),
+          std::ssize(energies)};
+}
+
+/// Its own, and those that it reads.
+std::optional<Decision> dead_channels(const Graph& graph, const Node& node, const Layer& layer) {
+  if (layer.output_channels <= 1) return std::nullopt;
+  const std::optional<NodeId> producer = graph.producer(node.inputs[0]);
+  const bool reads_filters =
+      producer && node.as<Conv>() && graph.node(*producer).as<Conv>() && graph.only_user(node.inputs[0]);
+  const DeadFilters own = dead_filters(graph, node),
+                    read = reads_filters ? dead_filters(graph, graph.node(*producer)) : DeadFilters();
+  constexpr double kLeastShare = 0.05;
+  const double share = 1 - own.share_kept() * read.share_kept();
   if (share < kLeastShare) return std::nullopt;
+  std::vector<std::string> facts;
+  if (own.dead > 0)
+    facts.push_back(fmt::format("{} of the {} filters of {} are near zero, and are still computed", own.dead,
+                                own.all, value_text(graph, node.inputs[1])));
+  if (read.dead > 0)
+    facts.push_back(
+        fmt::format("{} of the {} channels that it reads come from filters near zero", read.dead, read.all));
   Decision decision = kDeadChannels.declined(
-      fmt::format("{} of the {} filters of {} are near zero, and are still computed", dead, energies.size(),
-                  value_text(graph, node.inputs[1])),
+      join(facts, "; "),
       "remove them with `pumice prune MODEL --channels dead -o OUT.onnx`, which keeps the answers");
   decision.extra_bytes = share * layer.bytes;
   return decision;

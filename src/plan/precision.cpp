@@ -44,8 +44,9 @@ class HalfAssigner {
       for (const ValueId output : node.outputs) narrow_result(id, output);
       if (allows_half(id) && (node.as<LayerNorm>() || node.as<Softmax>() || node.as<Attention>()))
         graph_.origin(id).record(
-            kFp16Range.applied(fmt::format("its {} and their sums stay in FP32, where they cannot overflow",
-                                           node.as<LayerNorm>() ? "squares" : "exponentials")));
+            kFp16Range.applied(fmt::format("its {} and their sums stay in FP32, because FP16 overflows {}",
+                                           node.as<LayerNorm>() ? "squares" : "exponentials",
+                                           node.as<LayerNorm>() ? "at 256 squared" : "at exp(11.1)")));
     }
   }
 

@@ -70,6 +70,16 @@ const Layer& busiest_layer(const std::vector<Layer>& layers, const std::vector<s
   })];
 }
 
+bool differ_only_in_channels(const Layer& a, const Layer& b) {
+  if (a.outputs.empty() || b.outputs.empty()) return false;
+  Ints ours = a.outputs.front().shape;
+  const Ints& theirs = b.outputs.front().shape;
+  if (ours.size() != 4 || theirs.size() != 4) return false;
+  if (ours == theirs) return a.sparsity && (!a.window || !b.window || a.window->size == b.window->size);
+  ours[1] = theirs[1];
+  return ours == theirs;
+}
+
 std::pair<std::string, std::string> cause_of_difference(const Layer& a, const Layer& b,
                                                         const LayerMatch& match) {
   const auto change = [](const auto& from, const auto& to) { return fmt::format("{} -> {}", from, to); };
@@ -84,9 +94,14 @@ std::pair<std::string, std::string> cause_of_difference(const Layer& a, const La
   if (a.device != b.device) return {"device", change(name_of(a.device), name_of(b.device))};
   if (a.precision != b.precision) return {"precision", change(a.precision, b.precision)};
   if (std::string_view(density(a)) != density(b)) return {"sparsity", change(density(a), density(b))};
-  if (widths(a) != widths(b)) {
-    return {"widths", fmt::format("{}, {}, padding {:.0f}% -> {:.0f}%", change(widths(a), widths(b)), work,
-                                  100 * padding_share(a), 100 * padding_share(b))};
+  const std::string padding =
+      fmt::format("padding {:.0f}% -> {:.0f}%", 100 * padding_share(a), 100 * padding_share(b));
+  if (widths(a) != widths(b))
+    return {"widths", fmt::format("{}, {}, {}", change(widths(a), widths(b)), work, padding)};
+  if (a.operations != b.operations && differ_only_in_channels(a, b)) {
+    // A kernel that spans several convolutions may have narrowed only within.
+    return {"widths", a.sparsity ? fmt::format("{}, {}", work, padding)
+                                 : change(a.outputs.front().shape[1], b.outputs.front().shape[1])};
   }
   if (a.operations != b.operations) return {"shapes", work};
   if (match.layers[0].size() != match.layers[1].size())
@@ -95,17 +110,18 @@ std::pair<std::string, std::string> cause_of_difference(const Layer& a, const La
   return {"same kernel", ""};
 }
 
-void describe_match(LayerMatch& match, const std::vector<Layer>& first, const std::vector<Layer>& second) {
+void describe_match(LayerMatch& match, const Explanation& one, const Explanation& other) {
+  const std::vector<Layer>&first = one.layers, &second = other.layers;
   if (match.layers[0].empty() || match.layers[1].empty()) {
     const bool in_first = match.layers[1].empty();
     const Layer& layer = in_first ? first[match.layers[0].front()] : second[match.layers[1].front()];
-    match.name = layer_label(layer);
+    match.name = (in_first ? one : other).nodes.label(layer);
     match.cause = in_first ? "only in first" : "only in second";
     match.detail = layer.operation;
     return;
   }
   const Layer& layer = busiest_layer(first, match.layers[0]);
-  match.name = layer_label(layer);
+  match.name = one.nodes.label(layer);
   std::tie(match.cause, match.detail) =
       cause_of_difference(layer, busiest_layer(second, match.layers[1]), match);
 }
@@ -159,7 +175,7 @@ std::string odd_layers_text(const Explanation& explanation, std::string_view whi
     const Layer& layer = explanation.layers[index];
     const auto odd = std::find_if(layer.decisions.begin(), layer.decisions.end(),
                                   [](const Decision& decision) { return decision.rule == "odd-widths"; });
-    text += paragraph("  ", fmt::format("{}: {}", in_quotes(layer_label(layer)), odd->why));
+    text += paragraph("  ", fmt::format("{}: {}", in_quotes(explanation.nodes.label(layer)), odd->why));
   }
   return text + paragraph("  fix: ", finding->decision.fix);
 }
@@ -179,8 +195,7 @@ Comparison compare(Explanation first, Explanation second) {
     }
   }
   std::vector<LayerMatch> matches;
-  for (auto& [root, match] : by_root)
-    describe_match(matches.emplace_back(std::move(match)), first.layers, second.layers);
+  for (auto& [root, match] : by_root) describe_match(matches.emplace_back(std::move(match)), first, second);
   std::stable_sort(matches.begin(), matches.end(), [](const LayerMatch& a, const LayerMatch& b) {
     return std::abs(a.difference_ms()) > std::abs(b.difference_ms());
   });

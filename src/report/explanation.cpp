@@ -9,6 +9,8 @@
 #include "ir/decisions.h"
 #include "report/benchmark.h"
 #include "report/dla.h"
+#include "report/odd_widths.h"
+#include "report/sparse_gain.h"
 #include "report/summary.h"
 #include "runtime/engine_state.h"
 #include "targets/cpu/module.h"
@@ -16,10 +18,6 @@
 namespace pumice::report {
 namespace {
 
-const Rule kOddWidthsRule(
-    "odd-widths",
-    "Kernels work on whole tiles of channels, so a width that is not a multiple of 16 (32 in "
-    "INT8) is padded, and the padding takes time.");
 const Rule kSmallLayersRule(
     "small-layers",
     "A GPU kernel takes a fixed time to start and drain. A layer with less work than that is "
@@ -29,48 +27,16 @@ const Rule kFp32ProductsRule("fp32-products",
 
 /// Operations for each byte at which a CPU core's arithmetic and its memory roughly balance.
 constexpr double kTypicalCpuBalance = 8;
-/// An image's channels are not the user's to choose.
-constexpr std::int64_t kMostImageChannels = 4;
 /// A cost below this share of the engine's time is no finding.
 constexpr double kNegligibleShare = 0.005;
 
-bool writes_output(const Layer& layer, const Engine& engine) {
-  return std::any_of(layer.outputs.begin(), layer.outputs.end(), [&](const LayerTensor& tensor) {
-    return std::any_of(engine.outputs().begin(), engine.outputs().end(),
-                       [&](const TensorInfo& output) { return output.name == tensor.name; });
-  });
-}
-
-std::optional<Decision> odd_widths_decision(Layer layer, const Roofline& roofline, const Engine& engine) {
-  // Nor is the number of classes the user's to choose.
-  if (writes_output(layer, engine) && layer.output_channels > 1) layer.output_channels = kMostImageChannels;
-  const std::string widths = odd_widths_text(layer);
-  if (widths.empty() || padding_share(layer) == 0) return std::nullopt;
-  const std::int64_t step = layer.precision == "int8" ? 32 : 16;
-  const auto filled = [&](std::int64_t width) {
-    return width <= kMostImageChannels
-               ? 1
-               : static_cast<double>(width) / static_cast<double>(round_up(width, step));
-  };
-  const double waste =
-      std::min(padding_share(layer), 1 - filled(layer.input_channels) * filled(layer.output_channels));
-  Decision decision = kOddWidthsRule.declined(
-      fmt::format("it has {}, so {:.0f}% of its arithmetic is on padded channels", widths, 100 * waste),
-      fmt::format(
-          "prune to multiples of {0}, with `pumice prune MODEL --channels RATIO --align {0} -o OUT.onnx`; "
-          "the next multiple up adds almost no time",
-          step));
-  decision.cost_ms = waste * std::max(0.0, layer.time_ms - limits_of(layer, roofline).launch_ms);
-  return decision;
-}
-
 std::optional<Decision> small_layer_decision(const Layer& layer, const Roofline& roofline) {
   if (bound_of(layer, roofline) != Bound::Launch) return std::nullopt;
-  Decision decision =
-      kSmallLayersRule.declined(fmt::format("it has less work than the {:g} us that any kernel takes on {}, "
-                                            "so pruning, sparsity and INT8 gain little",
-                                            roofline.launch_us, roofline.device),
-                                "run a larger batch, which shares that time among more samples");
+  Decision decision = kSmallLayersRule.declined(
+      fmt::format("any kernel takes {:g} us to launch on {}, which is more than this one's work needs, so "
+                  "pruning, sparsity and INT8 gain little",
+                  roofline.launch_us, roofline.device),
+      "use a larger batch, which shares that time among more samples");
   decision.cost_ms = std::min(layer.time_ms, roofline.launch_us / 1000);
   return decision;
 }
@@ -113,7 +79,7 @@ void review_layer(Layer& layer, const Explanation& explanation) {
   const auto add = [&](const std::optional<Decision>& decision) {
     if (decision) layer.decisions.push_back(*decision);
   };
-  if (padding_share(layer) > 0) add(odd_widths_decision(layer, roofline, explanation.engine));
+  add(odd_widths_decision(layer, explanation));
   add(small_layer_decision(layer, roofline));
   if (explanation.engine.build_options().precision == Precision::Fp32)
     add(fp32_product_decision(layer, roofline));
@@ -153,14 +119,21 @@ std::vector<Finding> gather_findings(const std::vector<Layer>& layers,
   return findings;
 }
 
+/// Whoever pruned a model first wants to know why that is not used, however little it would gain.
+bool is_about_unused_pruning(const Finding& finding) {
+  const std::string& rule = finding.decision.rule;
+  return (rule.starts_with("sparse-") || rule == "cpu-sparse") && !finding.layers.empty();
+}
+
 /// A finding whose cost is not known is taken to cost a part of its layers' time.
 double finding_weight(const Finding& finding, const std::vector<Layer>& layers) {
-  if (finding.decision.cost_ms > 0) return finding.decision.cost_ms;
+  // What the user can change comes before what costs about as much.
+  if (finding.decision.cost_ms > 0 && !is_about_unused_pruning(finding))
+    return finding.decision.cost_ms / (finding.decision.fix.empty() ? 2 : 1);
   if (is_about_machine(finding)) return 0;
   double ms = finding.layers.empty() ? total_ms(layers) : 0;
   for (const std::size_t index : finding.layers) ms += layers[index].time_ms;
-  // Whoever pruned a model first wants to know why that is not used.
-  return finding.decision.rule.starts_with("sparse-") && !finding.layers.empty() ? ms : ms / 4;
+  return is_about_unused_pruning(finding) ? ms : ms / 4;
 }
 
 }  // namespace
@@ -211,21 +184,8 @@ double padding_share(const Layer& layer) {
   return layer.padded_operations > layer.operations ? 1 - layer.operations / layer.padded_operations : 0;
 }
 
-std::string odd_widths_text(const Layer& layer) {
-  const std::int64_t step = layer.precision == "int8" ? 32 : 16;
-  std::vector<std::string> parts;
-  for (const auto& [width, side] :
-       {std::pair(layer.input_channels, "input"), std::pair(layer.output_channels, "output")}) {
-    if (width <= kMostImageChannels || width % step == 0) continue;
-    const std::int64_t above = round_up(width, step);
-    const std::string below = above > step ? fmt::format("{} or ", above - step) : "";
-    parts.push_back(fmt::format("{} {} channels (a good width is {}{})", width, side, below, above));
-  }
-  return join(parts, " and ");
-}
-
 Explanation explain(const Engine& engine, const std::optional<std::vector<Tensor>>& inputs) {
-  Explanation explanation{engine, engine.layers(), roofline_of(engine, engine.device())};
+  Explanation explanation{engine, engine.layers(), roofline_of(engine, engine.device()), ModelNodes(engine)};
   if (inputs && engine.device() != Device::Dla) {
     const Benchmark timed =
         run_benchmark(engine, *inputs, {.duration_s = 0.2, .warmup_ms = 100, .layers = true});
@@ -238,12 +198,14 @@ Explanation explain(const Engine& engine, const std::optional<std::vector<Tensor
     }
   }
   for (Layer& layer : explanation.layers) review_layer(layer, explanation);
+  predict_sparse_gains(explanation);
 
   std::vector<Finding>& findings = explanation.findings =
       gather_findings(explanation.layers, engine.decisions());
   const double negligible_ms = kNegligibleShare * total_ms(explanation.layers);
   std::erase_if(findings, [&](const Finding& finding) {
-    return finding.decision.cost_ms > 0 && finding.decision.cost_ms < negligible_ms;
+    return finding.decision.cost_ms > 0 && finding.decision.cost_ms < negligible_ms &&
+           !is_about_unused_pruning(finding);
   });
   std::stable_sort(findings.begin(), findings.end(), [&](const Finding& a, const Finding& b) {
     return finding_weight(a, explanation.layers) > finding_weight(b, explanation.layers);

@@ -7,6 +7,7 @@
 
 #include "engine/plan.h"
 #include "pumice/engine.h"
+#include "report/model_nodes.h"
 
 namespace pumice::report {
 
@@ -22,10 +23,6 @@ Bound bound_of(const Layer& layer, const Roofline& roofline);
 /// The share of the kernel's arithmetic that is padding.
 double padding_share(const Layer& layer);
 
-/// Those of a layer's widths that leave a tile part empty, each with the nearest that do not. It may be
-/// empty.
-std::string odd_widths_text(const Layer& layer);
-
 /// One cause, over all the layers that it affects.
 struct Finding {
   /// `why` and `fix` are those of the layer where it costs most, and `cost_ms` is the sum over all of them.
@@ -39,6 +36,7 @@ struct Explanation {
   /// The engine's, with any times that were measured since, and with what follows from those times.
   std::vector<Layer> layers;
   Roofline roofline;
+  ModelNodes nodes;
   /// Costliest first.
   std::vector<Finding> findings;
   /// Of the whole engine, if it was run.
@@ -53,6 +51,8 @@ bool is_about_machine(const Finding& finding);
 /// With `inputs`, it runs the engine and times its layers. Without, it takes the times that the engine holds.
 Explanation explain(const Engine& engine, const std::optional<std::vector<Tensor>>& inputs);
 
+/// A few words for a finding. A rare rule has none.
+std::string_view finding_title(const std::string& rule);
 /// The findings, then a row for each layer.
 std::string explanation_text(const Explanation& explanation);
 /// Everything about the layers that have this name, or an ONNX node or an output of this name.

@@ -44,33 +44,12 @@ std::string wide_values_overview(const Explanation& explanation) {
     const auto wide = std::find_if(layer.decisions.begin(), layer.decisions.end(),
                                    [](const Decision& decision) { return decision.rule == "fp16-range"; });
     if (wide != layer.decisions.end() && count++ == 0)
-      example = fmt::format("{}: {}", in_quotes(layer_label(layer)), wide->why);
+      example = fmt::format("{}: {}", in_quotes(explanation.nodes.label(layer)), wide->why);
   }
   if (count == 0) return "";
-  return paragraph("FP16: ", fmt::format("{} not all FP16, to be safe [fp16-range]. {}{}",
-                                         counted(count, "layer") + (count == 1 ? " is" : " are"),
-                                         count == 1 ? "" : "The first is ", example));
-}
-
-std::string_view finding_title(const std::string& rule) {
-  static const std::map<std::string, std::string_view> kTitles{
-      {"cpu-layout", "Copies between layouts"},
-      {"cpu-post-ops", "A second pass over the result"},
-      {"dead-channels", "Channels that do nothing"},
-      {"fp16-range", "Tensors kept in FP32"},
-      {"fp32-products", "No tensor cores"},
-      {"fuse-epilogue", "Work that is not fused"},
-      {"gpu-view", "Views that need a copy"},
-      {"int8-form", "Quantized, but not run in INT8"},
-      {"int8-round-trip", "Floats between INT8 layers"},
-      {"int8-scale", "No INT8 scale"},
-      {"odd-widths", "Widths that waste a tile"},
-      {"small-layers", "Too little work for a launch"},
-      {"sparse-gpu", "2:4 weights that run dense"},
-      {"sparse-pattern", "Pruned, but not to 2:4"},
-  };
-  const auto title = kTitles.find(rule);
-  return title != kTitles.end() ? title->second : "";
+  return paragraph("FP16: ",
+                   fmt::format("to be safe, some values stay in FP32 in {} [fp16-range]. {}{}",
+                               counted(count, "layer"), count == 1 ? "" : "The first is ", example));
 }
 
 std::string explanation_headline(const Explanation& explanation) {
@@ -87,7 +66,8 @@ std::string explanation_headline(const Explanation& explanation) {
          dla_section_text(explanation.engine);
 }
 
-std::string finding_text(const Finding& finding, std::size_t number, const std::vector<Layer>& layers) {
+std::string finding_text(const Finding& finding, std::size_t number, const Explanation& explanation) {
+  const std::vector<Layer>& layers = explanation.layers;
   const Decision& decision = finding.decision;
   std::string title(finding_title(decision.rule));
   title += fmt::format("{}[{}]", title.empty() ? "" : " ", printable(decision.rule));
@@ -99,7 +79,7 @@ std::string finding_text(const Finding& finding, std::size_t number, const std::
   std::string text = fmt::format("{}. {}\n", number, title);
   std::vector<std::string> names;
   for (const std::size_t index : finding.layers) {
-    if (names.size() < kLayersNamed) names.push_back(in_quotes(layer_label(layers[index])));
+    if (names.size() < kLayersNamed) names.push_back(in_quotes(explanation.nodes.label(layers[index])));
   }
   text += paragraph("   why:  ", names.empty() ? decision.why : names.front() + ": " + decision.why);
   if (names.size() > 1) {
@@ -107,7 +87,7 @@ std::string finding_text(const Finding& finding, std::size_t number, const std::
     text += paragraph("   also: ", join(std::span(names).subspan(1), ", ") +
                                        (unnamed == 0 ? "" : fmt::format(" and {} more", unnamed)));
   }
-  return decision.fix.empty() ? text : text + paragraph("   fix:  ", decision.fix);
+  return text + paragraph("   fix:  ", decision.fix.empty() ? "none is known" : decision.fix);
 }
 
 std::string findings_text(const Explanation& explanation) {
@@ -122,7 +102,7 @@ std::string findings_text(const Explanation& explanation) {
   if (findings.empty()) return "No finding: nothing that Pumice declined to do has a notable cost.\n";
   std::string text;
   for (std::size_t i = 0; i < std::min(findings.size(), kFindingsShown); ++i)
-    text += finding_text(findings[i], i + 1, explanation.layers);
+    text += finding_text(findings[i], i + 1, explanation);
   if (findings.size() > kFindingsShown)
     text +=
         fmt::format("--json also has {}.\n", counted(findings.size() - kFindingsShown, "smaller finding"));
@@ -149,7 +129,7 @@ std::string layer_rows_text(const Explanation& explanation) {
   const double total = total_ms(explanation.layers);
   std::vector<std::vector<std::string>> rows;
   for (const Layer& layer : explanation.layers) {
-    rows.push_back({layer_label(layer), std::string(name_of(layer.device)), layer.precision,
+    rows.push_back({explanation.nodes.label(layer), std::string(name_of(layer.device)), layer.precision,
                     sparsity_cell(layer),
                     fmt::format("{}{:.1f}", layer.time_measured ? "" : "~", 1000 * layer.time_ms),
                     share_text(layer.time_ms, total),
@@ -238,11 +218,34 @@ bool layer_is_called(const Layer& layer, const std::string& name) {
 
 }  // namespace
 
+std::string_view finding_title(const std::string& rule) {
+  static const std::map<std::string, std::string_view> kTitles{
+      {"calibration", "No calibration"},
+      {"cpu-layout", "Copies between layouts"},
+      {"cpu-post-ops", "A second pass over the result"},
+      {"cpu-sparse", "2:4 weights that run dense"},
+      {"dead-channels", "Channels that do nothing"},
+      {"fp16-range", "Tensors kept in FP32"},
+      {"fp32-products", "No tensor cores"},
+      {"fuse-epilogue", "Work that is not fused"},
+      {"gpu-view", "Views that need a copy"},
+      {"int8-form", "Quantized, but not run in INT8"},
+      {"int8-round-trip", "Floats between INT8 layers"},
+      {"int8-scale", "No INT8 scale"},
+      {"odd-widths", "Widths that waste a tile"},
+      {"small-layers", "Too little work for a launch"},
+      {"sparse-gpu", "2:4 weights that run dense"},
+      {"sparse-pattern", "Pruned, but not to 2:4"},
+      {"sparse-slower", "2:4 weights that are faster dense"},
+  };
+  const auto title = kTitles.find(rule);
+  return title != kTitles.end() ? title->second : "";
+}
+
 std::string explanation_text(const Explanation& explanation) {
   return fmt::format(
       "{}\n{}\n{}\n{}~ marks an estimate. --layer NAME tells one layer's whole story, and `pumice rules` "
-      "lists "
-      "the rules.\n",
+      "lists the rules.\n",
       explanation_headline(explanation), findings_text(explanation), layer_rows_text(explanation),
       machine_notes_text(explanation));
 }

@@ -69,6 +69,7 @@ Json tensor_json(const LayerTensor& tensor) {
 Json finding_json(const Finding& finding) {
   Json json = decision_json(finding.decision);
   json.erase("applied");
+  json["title"] = finding_title(finding.decision.rule);
   json["layers"] = finding.layers;
   return json;
 }
@@ -127,7 +128,7 @@ Json explanation_tree(const Explanation& explanation) {
   json["decisions"] = json_list(explanation.engine.decisions(), decision_json);
   json["layers"] = json_list(explanation.layers, [&](const Layer& layer) {
     Json entry = layer_json(layer);
-    entry["label"] = layer_label(layer);
+    entry["label"] = explanation.nodes.label(layer);
     entry["bound"] = name_of(bound_of(layer, roofline_of(explanation, layer)));
     entry["padding"] = padding_share(layer);
     entry["inputs"] = json_list(layer.inputs, tensor_json);

@@ -62,12 +62,12 @@ std::string engine_summary(const Engine& engine) {
   return table_text({{}, {}}, rows);
 }
 
-std::string layer_label(const Layer& layer) {
+std::string layer_label(const Layer& layer, std::size_t lead) {
   constexpr std::size_t kWidth = 48;
   const std::string nodes = join(layer.nodes, "+");
   if (layer.name.size() <= kWidth || layer.nodes.size() < 2 || !layer.name.starts_with(nodes))
     return shortened(layer.name, kWidth);
-  return fmt::format("{} +{}{}", shortened(layer.nodes.front(), kWidth - 4), layer.nodes.size() - 1,
+  return fmt::format("{} +{}{}", shortened(layer.nodes[lead], kWidth - 4), layer.nodes.size() - 1,
                      layer.name.substr(nodes.size()));
 }
 

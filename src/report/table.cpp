@@ -70,6 +70,12 @@ std::string paragraph(std::string_view lead, std::string_view text) {
   std::string_view rest = words;
   while (rest.size() > room) {
     std::size_t space = rest.rfind(' ', room);
+    // A command stays on one line, to be copied.
+    const std::string_view line = rest.substr(0, space);
+    if (const std::size_t command = line.rfind(" `"); command != std::string_view::npos &&
+                                                      line.find('`', command + 2) == std::string_view::npos &&
+                                                      rest.find('`', command + 2) <= command + room)
+      space = command;
     if (space == std::string_view::npos) space = rest.find(' ');
     if (space == std::string_view::npos) break;
     result += fmt::format("{}\n{}", rest.substr(0, space), indent);

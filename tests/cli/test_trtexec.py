@@ -106,15 +106,52 @@ def test_exports_have_the_keys_of_real_ones(cli):
     assert ours.keys() == theirs.keys()
     assert set.intersection(*map(set, theirs["Layers"])) <= ours["Layers"][0].keys()
     assert ours["Layers"][0]["Inputs"][0].keys() == theirs["Layers"][0]["Inputs"][0].keys()
+    older = exported(real / "resnet-qat.layer-info.json")
+    for kind, optional in [
+        ("Convolution", set()),
+        ("Pooling", {"BlendFactor", "AverageCountExcludesPadding"}),
+    ]:
+        mine, their = (next(x for x in f["Layers"] if x.get("ParameterType") == kind) for f in (ours, older))
+        assert their.keys() - optional <= mine.keys()
+
+
+def line_shapes(log):
+    return {re.sub(r"\d[\d.e+-]*", "0", line[22:]).rstrip() for line in log.splitlines() if line[:1] == "["}
+
+
+def test_the_log_has_the_line_shapes_of_a_real_one(cli):
+    logs = cli.shared("data/trt/logs").glob("trt10-*.log")
+    real = set().union(*(line_shapes(path.read_text()) for path in logs))
+    log = trtexec(cli, f"--onnx={cli.example}/shapes.onnx --duration=0 --warmUp=0 --dumpProfile")
+    summary = log[log.index("Starting inference") : log.index("Layer\n") + len("Layer")]
+    assert len(line_shapes(summary)) > 15
+    assert line_shapes(summary) - real == set()
+    options = line_shapes(log[: log.index("Pumice version")])
+    assert {line.split(":")[0] for line in options} - {line.split(":")[0] for line in real} == set()
+
+
+def test_every_flag_of_the_fact_sheet_is_known(cli):
+    sheet = cli.shared("facts/trtexec.md").read_text()
+    flags = set(re.findall(r"--\w+\b(?!\{)", sheet[sheet.index("## Flags") : sheet.index("## Exit status")]))
+    # Caffe and UFF models, and a loadable that only TensorRT can make, are refused.
+    refused = {"--deploy", "--model", "--output", "--uff", "--uffInput", "--uffNHWC", "--buildDLAStandalone"}
+    done = cli.call("--help", *(flags - refused), program=cli.program.with_name("pumice-trtexec"))
+    assert len(flags) > 80
+    assert done.returncode == 0, done.stderr
 
 
 def test_layer_information_has_the_attributes_of_a_convolution(cli):
-    conv = helper.make_node("Conv", ["x", "w"], ["y"], group=2, strides=[2, 1], pads=[1, 0, 2, 0])
-    cli.model([conv], {"x": ("f", [1, 8, 9, 9])}, constants={"w": np.ones((6, 4, 3, 1), "f")})
+    conv = helper.make_node("Conv", ["x", "w"], ["c"], group=2, strides=[2, 1], pads=[1, 0, 2, 0])
+    cli.model(
+        [conv, helper.make_node("Relu", ["c"], ["y"])],
+        {"x": ("f", [1, 8, 9, 9])},
+        constants={"w": np.ones((6, 4, 3, 1), "f")},
+    )
     trtexec(
         cli, "--onnx=model.onnx --fp16 --skipInference --profilingVerbosity=detailed --exportLayerInfo=l.json"
     )
     [layer] = [layer for layer in exported("l.json")["Layers"] if layer.get("ParameterType") == "Convolution"]
+    assert (layer["Activation"], layer["HasReLU"]) == ("RELU", 1)
     keys = ["Kernel", "PrePadding", "PostPadding", "Stride", "Dilation", "OutMaps", "Groups", "Weights"]
     assert [layer[key] for key in keys] == [
         [3, 1],
@@ -150,3 +187,17 @@ def test_a_sparse_qdq_model_lists_its_eligible_layers(cli, mode):
     assert "Layers Running on GPU" in log
     assert "timing only" not in log
     assert "Engine deserialized" in trtexec(cli, f"--loadEngine=E {ONE_PASS}")
+
+
+@pytest.mark.parametrize("case", ["slim_resnet_dense", "slim_resnet_pruned"])
+def test_a_model_needs_no_other_flag(cli, case):
+    assert "Throughput: " in trtexec(cli, f"--onnx={cli.shared(f'cases/{case}/model.onnx')} --duration=0")
+
+
+def test_two_runs_of_a_depthwise_model_can_be_compared(cli):
+    line = f"--fp16 --workspace=64 {ONE_PASS} --onnx={cli.shared('cases/depthwise_n68/model.onnx')}"
+    for name in ("a.json", "b.json"):
+        trtexec(cli, f"{line} --exportOutput={name}")
+    assert exported("a.json") == exported("b.json")
+    assert exported("a.json")[0]["dimensions"] == "1x68x32x32"
+    assert np.isfinite(exported("a.json")[0]["values"]).all()

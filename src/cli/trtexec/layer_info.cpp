@@ -2,10 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <map>
+
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/trtexec/reports.h"
 #include "report/json.h"
+#include "report/model_nodes.h"
 
 namespace pumice::trtexec {
 namespace {
@@ -55,25 +59,52 @@ std::string convolution_json(const Layer& layer, const LayerWindow& window) {
       filters * layer.input_channels * element_count(window.size), filters);
 }
 
-std::string attributes_json(const Layer& layer) {
+/// `after` are the operators that follow the convolution in its layer.
+std::string activation_json(std::span<const std::string> after) {
+  static const std::map<std::string, std::string> kActivations{
+      {"Relu", "RELU"},         {"LeakyRelu", "LEAKY_RELU"},
+      {"Clip", "CLIP"},         {"Sigmoid", "SIGMOID"},
+      {"Tanh", "TANH"},         {"Elu", "ELU"},
+      {"Softplus", "SOFTPLUS"}, {"HardSigmoid", "HARD_SIGMOID"}};
+  std::string activation = "NONE";
+  for (const std::string& op : after)
+    if (kActivations.contains(op)) activation = kActivations.at(op);
+  return fmt::format(R"("HasReLU": {:d}, "Activation": "{}", )", activation == "RELU", activation);
+}
+
+/// `operators` are those of the layer's nodes, where they are known.
+std::string attributes_json(const Layer& layer, std::span<const std::string> operators) {
+  const auto is_convolution = [](const std::string& op) { return op.find("Conv") != std::string::npos; };
+  const auto convolutions = std::ranges::count_if(operators, is_convolution);
+  const auto pool =
+      std::ranges::find_if(operators, [](const std::string& op) { return op.ends_with("Pool"); });
   std::string text;
-  if (layer.window && layer.operation == "Pool") {
-    text = window_json(*layer.window, "WindowSize");
-  } else if (layer.window) {
+  // No one window describes a kernel that spans several convolutions.
+  if (layer.window && layer.operation == "Pool" && convolutions == 0) {
+    if (pool != operators.end())
+      text = fmt::format(R"("ParameterType": "Pooling", "PoolingType": "{}", )",
+                         pool->ends_with("MaxPool") ? "MAX" : "AVERAGE");
+    text += window_json(*layer.window, "WindowSize");
+  } else if (layer.window && layer.operation != "Pool" && convolutions <= 1) {
     text = convolution_json(layer, *layer.window);
+    if (convolutions == 1)
+      text += activation_json({std::ranges::find_if(operators, is_convolution) + 1, operators.end()});
+  } else if (layer.operation == "Copy") {
+    text = R"("ParameterType": "Reformat", "Origin": "REFORMAT", )";
   }
   if (layer.sparsity) text += fmt::format(R"("HasSparseWeights": {:d}, )", layer.sparsity->used);
   if (layer.dla_subgraph >= 0) text += fmt::format(R"("DlaSubgraph": {}, )", layer.dla_subgraph);
   return text;
 }
 
-std::string layer_detail_json(const Layer& layer) {
-  std::vector<std::string> sources;
+std::string layer_detail_json(const Layer& layer, const report::ModelNodes& nodes) {
+  std::vector<std::string> sources, operators;
   for (const std::string& node : layer.nodes) sources.push_back("[ONNX Layer: " + node + "]");
+  for (const report::NodeFacts* node : nodes.of(layer)) operators.push_back(node->op_type);
   return fmt::format(
       R"({{"Name": {}, "LayerType": {}, "Inputs": {}, "Outputs": {}, {}"TacticName": {}, "TacticValue": "0x{}", "StreamId": 0, "Metadata": {}}})",
       json_string(fused_name(layer)), json_string(layer.dla_subgraph >= 0 ? "DLA" : layer.operation),
-      tensor_list_json(layer.inputs), tensor_list_json(layer.outputs), attributes_json(layer),
+      tensor_list_json(layer.inputs), tensor_list_json(layer.outputs), attributes_json(layer, operators),
       json_string(layer.kernel), fingerprint(layer.kernel).substr(0, 16), json_string(join(sources, "\x1e")));
 }
 
@@ -81,8 +112,9 @@ std::string layer_detail_json(const Layer& layer) {
 
 std::string layer_info_json(const Engine& engine, bool detailed) {
   std::vector<std::string> layers, bindings;
+  const auto nodes = detailed ? report::ModelNodes(engine) : report::ModelNodes();
   for (const Layer& layer : engine.layers())
-    layers.push_back(detailed ? layer_detail_json(layer) : json_string(fused_name(layer)));
+    layers.push_back(detailed ? layer_detail_json(layer, nodes) : json_string(fused_name(layer)));
   for (const auto* ports : {&engine.inputs(), &engine.outputs()}) {
     for (const TensorInfo& port : *ports) bindings.push_back(json_string(port.name));
   }

@@ -48,19 +48,29 @@ double estimated_cpu_ms(const Layer& layer, int threads) {
   return kLaunchMs + std::max(layer.operations / rate, layer.bytes / kBytesPerMs) / threads;
 }
 
+/// oneDNN computes whole vectors of a product's output channels. Narrow groups are merged instead.
+double vector_padding(const Layer& layer) {
+  constexpr std::int64_t kLanes = 8;
+  if (layer.output_channels == 0 || (layer.window && layer.window->groups > 1) ||
+      layer.kernel.find("oneDNN") == std::string::npos)
+    return 1;
+  return static_cast<double>(round_up(layer.output_channels, kLanes)) /
+         static_cast<double>(layer.output_channels);
+}
+
 Layer cpu_layer(const Graph& graph, const StepReport& step, int threads) {
   Layer layer = describe_layer(graph, graph.node(step.node));
   layer.device = Device::Cpu;
   layer.kernel = step.kernel;
   if (!step.precision.empty()) layer.precision = step.precision;
   if (layer.precision == "tf32") layer.precision = "fp32";
-  layer.padded_operations = layer.operations;
+  layer.padded_operations = layer.operations * vector_padding(layer);
   layer.time_ms = estimated_cpu_ms(layer, threads);
   layer.decisions.insert(layer.decisions.end(), step.decisions.begin(), step.decisions.end());
   if (layer.sparsity && layer.sparsity->pattern)
-    layer.decisions.push_back(
-        kSparseRule.declined("the weights are 2:4, but a CPU has no sparse tensor cores",
-                             "build with --device cuda for a GPU of sm_80 or later"));
+    layer.decisions.push_back(kSparseRule.declined(
+        "the weights are 2:4, but a CPU has no sparse tensor cores",
+        "build in FP16 for a GPU of sm_80 or later, such as with --target sm_87 --precision fp16"));
   return layer;
 }
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <optional>
+
+#include "report/explanation.h"
+
+namespace pumice::report {
+
+/// Those of a layer's widths that leave a tile part empty, each with the nearest that do not, and their cost.
+std::optional<Decision> odd_widths_decision(const Layer& layer, const Explanation& explanation);
+
+}  // namespace pumice::report

@@ -1,0 +1,79 @@
+#include "report/sparse_gain.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "api/building.h"
+#include "base/text.h"
+#include "report/table.h"
+#include "runtime/engine_state.h"
+
+namespace pumice::report {
+namespace {
+
+/// The engine's model as the cost model would plan it.
+class PlannedAgain {
+ public:
+  PlannedAgain(const Engine& engine, Sparsity sparsity) {
+    BuildOptions options = engine.build_options();
+    options.target = engine.target(), options.sparsity = sparsity;
+    options.plan_only = options.strip = true;
+    layers_ = build_engine(model_of(engine.state().file), options, {}).layers();
+    for (std::size_t i = 0; i < layers_.size(); ++i)
+      if (layers_[i].sparsity)
+        for (const std::string& node : layers_[i].nodes) layer_of_node_.emplace(node, i);
+  }
+
+  /// The time of the layers with weights that hold `layer`'s nodes, and whether any of them is sparse.
+  std::pair<double, bool> counterpart_of(const Layer& layer) const {
+    std::set<std::size_t> found;
+    for (const std::string& node : layer.nodes)
+      if (layer_of_node_.contains(node)) found.insert(layer_of_node_.at(node));
+    std::pair<double, bool> total{0, false};
+    for (const std::size_t index : found)
+      total = {total.first + layers_[index].time_ms, total.second || layers_[index].sparsity->used};
+    return total;
+  }
+
+ private:
+  std::vector<Layer> layers_;
+  std::map<std::string, std::size_t> layer_of_node_;
+};
+
+Decision* pattern_advice(Layer& layer) {
+  const auto advice = std::ranges::find_if(layer.decisions, [](const Decision& decision) {
+    return decision.rule == "sparse-pattern" && !decision.applied && !decision.fix.empty();
+  });
+  return advice != layer.decisions.end() && layer.sparsity ? &*advice : nullptr;
+}
+
+}  // namespace
+
+void predict_sparse_gains(Explanation& explanation) {
+  const Engine& engine = explanation.engine;
+  if (engine.device() == Device::Dla) return;
+  std::optional<PlannedAgain> dense, pruned;
+  for (Layer& layer : explanation.layers) {
+    Decision* advice = pattern_advice(layer);
+    if (advice == nullptr) continue;
+    if (!layer.sparsity->permitted) {
+      advice->fix += ". To run sparse, it also needs FP16 or INT8 on a GPU of sm_80 or later";
+      continue;
+    }
+    if (!engine.state().file.has_model()) continue;
+    // Measured times are scaled by the ratio of two estimates.
+    if (!pruned) dense.emplace(engine, Sparsity::Auto), pruned.emplace(engine, Sparsity::Force);
+    const double before = dense->counterpart_of(layer).first;
+    const auto [after, is_sparse] = pruned->counterpart_of(layer);
+    if (!is_sparse || after >= before) {
+      advice->fix += ". That would gain no time at this size (estimated)";
+      continue;
+    }
+    advice->cost_ms = layer.time_ms * (1 - after / before);
+    advice->fix += fmt::format(". It would then run sparse, in {} rather than {} (estimated)",
+                               time_text(layer.time_ms - advice->cost_ms), time_text(layer.time_ms));
+  }
+}
+
+}  // namespace pumice::report
