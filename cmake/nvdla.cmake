@@ -23,6 +23,9 @@ set_source_files_properties(src/targets/nvdla/simulator/conv.cpp src/targets/nvd
 pumice_sources(pumice_runtime src/targets/nvdla/runtime)
 pumice_sources(pumice_compiler src/targets/nvdla/compiler)
 
+add_executable(nvdla-figures EXCLUDE_FROM_ALL bench/nvdla_figures.cpp)
+target_link_libraries(nvdla-figures PRIVATE pumice_compiler)
+
 if(PUMICE_FUZZ)
   # Only what it needs, since instrumented code is slow to compile.
   add_executable(pumice-fuzz-loadable tests/fuzz/fuzz_loadable.cpp tests/nvdla/hand_built.cpp
