@@ -188,6 +188,14 @@ def test_speedup_lands_near_its_aim_by_the_cost_model(cli):
     cli.fails("prune", "model.onnx", "--speedup", 1000, *target, "-o", "no.onnx", error="prune-speedup")
 
 
+def test_the_batch_of_the_estimate_is_not_run_to_compare_the_models(cli):
+    net = Net()
+    net.save(net.head(net.block("x", 32, 3)))
+    one, many = (prune(cli, "--channels", 0.5, "--shape", f"x={batch}x3x6x6") for batch in (1, 128))
+    assert many["before"]["operations"] == 128 * one["before"]["operations"]
+    assert many["errors"] == one["errors"]
+
+
 @pytest.mark.parametrize(
     "window",
     [

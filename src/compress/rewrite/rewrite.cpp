@@ -42,13 +42,20 @@ Samples some_of(const Samples& samples, const Ints& indices) {
           [read = samples.read, indices](std::int64_t i) { return read(indices.at(i)); }};
 }
 
-Samples seeded_samples(const onnx::ModelFile& model, const BuildOptions& build) {
+bool takes_any_batch_of_images(const onnx::ModelFile& model) {
+  const std::vector<onnx::DeclaredInput> inputs = onnx::declared_inputs(model);
+  return inputs.size() == 1 && inputs[0].shape.size() == 4 && inputs[0].shape[0] < 0;
+}
+
+Samples seeded_samples(const onnx::ModelFile& model, const BuildOptions& build, DataUse use) {
   std::vector<TensorInfo> inputs;
   const Graph graph = onnx::import_model(model, build);
   for (const ValueId id : graph.inputs()) {
     inputs.push_back({graph.value(id).name, graph.type(id).element});
     for (const Dim& size : graph.type(id).shape) inputs.back().shape.push_back(size.optimum(graph.symbols));
   }
+  // The batch of --shape is for the estimates, and may take minutes here. Only `dla-prepare` may fix it.
+  if (use == DataUse::Fit && inputs.size() == 1 && takes_any_batch_of_images(model)) inputs[0].shape[0] = 1;
   return {kSeededSamples, [inputs](std::int64_t index) {
             NamedTensors sample;
             for (const TensorInfo& input : inputs)
@@ -166,7 +173,7 @@ Rewrite::Rewrite(const std::string& model_path, std::string output_path, const R
               fmt::format("{} samples are too few to hold any out for the labels", labelled.count),
               "give other samples as --test-data");
   } else {
-    test_ = seeded_samples(original_, before);
+    test_ = seeded_samples(original_, before, use);
   }
   report.fit_samples = fit_.count;
   report.test_samples = test_.count;
