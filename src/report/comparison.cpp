@@ -94,6 +94,11 @@ std::pair<std::string, std::string> cause_of_difference(const Layer& a, const La
   if (a.device != b.device) return {"device", change(name_of(a.device), name_of(b.device))};
   if (a.precision != b.precision) return {"precision", change(a.precision, b.precision)};
   if (std::string_view(density(a)) != density(b)) return {"sparsity", change(density(a), density(b))};
+  const auto copies = [](const Layer& layer) {
+    return std::count_if(layer.decisions.begin(), layer.decisions.end(),
+                         [](const Decision& decision) { return decision.rule == "dla-border"; });
+  };
+  if (copies(a) != copies(b)) return {"DLA borders", change(copies(a), copies(b)) + " copied by the GPU"};
   const std::string padding =
       fmt::format("padding {:.0f}% -> {:.0f}%", 100 * padding_share(a), 100 * padding_share(b));
   if (widths(a) != widths(b))

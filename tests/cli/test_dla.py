@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-
 from dla_models import Net, layer_of, on_dla, reasons
 
 ORIN, XAVIER = ("--target", "orin"), ("--target", "xavier")
@@ -145,6 +144,13 @@ def test_the_subgraphs_that_save_most_stay_counting_their_borders(cli):
     assert net.error_against_cpu(*XAVIER) < 4e-3
 
 
+def test_a_comparison_puts_down_to_borders_what_a_fallback_costs_its_neighbours(cli):
+    net = Net(cli, [1, 8, 8, 8]).conv(8, 8).conv(8, 8).conv(8, 8)
+    report = net.explain(*ORIN, "--vs-flags=--layer-device conv1=gpu")
+    causes = {each["name"]: each["cause"] for each in report["differences"]}
+    assert [causes[f"conv{i}"] for i in range(3)] == ["DLA borders", "device", "DLA borders"]
+
+
 def test_without_fallback_every_cause_comes_at_once(cli):
     net = Net(cli, [1, 8, 40, 40]).add("Erf").conv(8, 8, strides=[9, 9], pads=[3] * 4).add("Flatten")
     says = ["3 layers cannot run", 'Erf "erf0"', "stride is 9x9", "padding is 3x3", 'Flatten "flatten2"']
@@ -216,6 +222,13 @@ def test_a_layer_that_lacks_a_scale_runs_in_fp16_or_falls_back(cli):
 def test_a_tensor_that_may_overflow_fp16_gets_a_warning(cli):
     net = Net(cli, [1, 8, 4, 4]).add("Mul", "x").add("ReduceMean", axes=[1])
     assert "dla-fp16-range" in cli.ok("explain", net.save(), *ORIN).stderr
+
+
+def test_the_warning_follows_squares_from_the_gpu_onto_the_dla(cli):
+    net = Net(cli, [1, 8, 4, 4]).add("Pow", 2.0).add("ReduceMean", axes=[1]).add("Add", 1e-5, name="add")
+    report = net.add("Sqrt").explain(*XAVIER)
+    assert on_dla(report) == {"add"}
+    assert "in FP16, though it" in reasons(layer_of(report, "add"), "dla-fp16-range")
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,18 @@ Layer dla_layer(const JetsonSubgraph& subgraph, const JetsonLayer& lowered, cons
   return layer;
 }
 
+/// Of its result, or else of what it reads from the GPU.
+void warn_of_range(const Graph& graph, const Node& node, const WideTensors& wide, Layer& layer) {
+  std::vector<ValueId> values{node.output()};
+  for (const ValueId input : node.inputs)
+    if (!graph.producer(input)) values.push_back(input);
+  for (const ValueId value : values)
+    if (const auto found = wide.find(graph.value(value).name); found != wide.end())
+      return layer.decisions.push_back(kHalfRangeRule.declined(
+          fmt::format("the DLA holds {} in FP16, though it {}", value_text(graph, value), found->second),
+          "check it with `pumice verify`, and if it is wrong give the layer to the GPU with --layer-device"));
+}
+
 /// The most bytes of the tensors inside the subgraph that are live at once.
 double live_bytes(const JetsonSubgraph& subgraph) {
   const Graph& graph = subgraph.graph;
@@ -101,20 +113,25 @@ double gpu_ms(const Layer& layer, const Roofline& gpu) {
 
 }  // namespace
 
-Segment describe_subgraph(const JetsonSubgraph& subgraph, const Job& job) {
+WideTensors wide_tensors(const Graph& model, const Job& job) {
+  const std::vector<WidthNeed> needs = find_wide_values(model, job.options.ranges);
+  WideTensors wide;
+  for (int index = 0; index < model.value_count(); ++index)
+    if (const Value& value = model.value(ValueId{index});
+        needs[index].binds_products() && !value.name.empty() && !value.constant)
+      wide.emplace(value.name, needs[index].why);
+  return wide;
+}
+
+Segment describe_subgraph(const JetsonSubgraph& subgraph, const WideTensors& wide, const Job& job) {
   const Graph& graph = subgraph.graph;
   Segment segment{.device = Device::Dla,
                   .target = job.profile.target,
                   .decisions = graph.decisions,
                   .roofline = dla_roofline(job.profile)};
-  const std::vector<WidthNeed> needs = find_wide_values(graph, job.options.ranges);
   for (const JetsonLayer& lowered : subgraph.layers) {
     Layer& layer = segment.layers.emplace_back(dla_layer(subgraph, lowered, job));
-    const ValueId result = graph.node(lowered.node).output();
-    if (const WidthNeed& need = needs[static_cast<int>(result)]; need.binds_products() && !lowered.is_int8)
-      layer.decisions.push_back(kHalfRangeRule.declined(
-          fmt::format("the DLA holds {} in FP16, though it {}", value_text(graph, result), need.why),
-          "check it with `pumice verify`, and if it is wrong give the layer to the GPU with --layer-device"));
+    if (!lowered.is_int8) warn_of_range(graph, graph.node(lowered.node), wide, layer);
   }
   if (!segment.layers.empty()) segment.layers.front().time_ms += job.profile.jetson->dla.subgraph_us / 1000;
   segment.arena_bytes = segment.live_bytes = static_cast<std::int64_t>(live_bytes(subgraph));

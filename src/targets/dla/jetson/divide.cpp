@@ -89,13 +89,14 @@ std::optional<Decision> why_not_in_pools(const Candidate& candidate, const Profi
 std::vector<Candidate> find_candidates(const Graph& graph, std::span<Unit> units, const Job& job) {
   std::vector<UnitSet> subgraphs = find_subgraphs(graph, units, false);
   drop_idle_subgraphs(units, subgraphs, [&](NodeId id) { return is_conversion(graph, graph.node(id)); });
+  const WideTensors wide = wide_tensors(graph, job);
   std::vector<Candidate> candidates;
   for (UnitSet& chosen : subgraphs) {
     Cut cut = cut_of(graph, units, chosen);
     JetsonSubgraph subgraph =
         lower_subgraph(extract(graph, cut), fmt::format("dla{}", candidates.size()), job.options);
     Candidate candidate{std::move(chosen), std::move(cut), std::move(subgraph)};
-    candidate.segment = describe_subgraph(candidate.subgraph, job);
+    candidate.segment = describe_subgraph(candidate.subgraph, wide, job);
     add_border_copies(graph, job, candidate);
     if (const std::optional<Decision> cause = why_not_in_pools(candidate, job.profile)) {
       fall_back(units, candidate.units, *cause);

@@ -1,6 +1,8 @@
 // One subgraph on a Jetson's DLA: its fused layers, their precision, and their estimated times.
 #pragma once
 
+#include <map>
+
 #include "targets/dla/division.h"
 
 namespace pumice::dla {
@@ -38,8 +40,12 @@ struct LayerCost {
 };
 LayerCost layer_cost(const JetsonSubgraph& subgraph, const JetsonLayer& layer, const Profile& profile);
 
+/// By name, why FP16 may not hold a tensor. It takes the whole model, since the cause may lie on the GPU.
+using WideTensors = std::map<std::string, std::string_view>;
+WideTensors wide_tensors(const Graph& model, const Job& job);
+
 /// The segment's layers, one for each of the subgraph's, and its memory. It has no program.
-Segment describe_subgraph(const JetsonSubgraph& subgraph, const Job& job);
+Segment describe_subgraph(const JetsonSubgraph& subgraph, const WideTensors& wide, const Job& job);
 double weight_bytes(const JetsonSubgraph& subgraph, const Profile& profile);
 
 /// Says whether a layer with 2:4 weights runs sparse, and each reason why not.
