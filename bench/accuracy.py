@@ -34,6 +34,7 @@ class Build:
     precision: str
     flags: list[str]
     title: str
+    target: str
 
 
 def normalised(pixels: Array) -> Array:
@@ -69,7 +70,8 @@ def classify(model: Path, images: Array, calibration: Array, batch: int, build: 
         flags: list[object] = ["--shape", "x".join(map(str, (batch, *images.shape[1:]))), "--strip"]
         if build.precision == "int8":
             np.save(samples, calibration)
-            build.pumice("calibrate", model, "--data", samples, "-o", cache)
+            on_nvdla = ["--target", build.target] if build.target.startswith("nv_") else []
+            build.pumice("calibrate", model, "--data", samples, "-o", cache, *on_nvdla)
             flags += ["--calib", cache]
         build.pumice("build", model, "-o", engine, *flags, *build.flags)
         rows = np.resize(np.arange(len(images)), (-(-len(images) // batch), batch))
@@ -187,9 +189,8 @@ def main() -> int:
             precision,
             *shlex.split(args.flags),
         ]
-        builds.append(
-            Build(pumice, precision, flags, f"{args.device if target == 'native' else target} {precision}")
-        )
+        title = f"{args.device if target == 'native' else target} {precision}"
+        builds.append(Build(pumice, precision, flags, title, target))
     with ThreadPoolExecutor(args.jobs) as pool:
         jobs = [pool.submit(report, name, check, build) for name, check in checks.items() for build in builds]
     passed = sum(job.result() for job in jobs)

@@ -114,7 +114,7 @@ def write_model(figure: Figure, path: Path) -> None:
 
 
 def images_per_second(figure: Figure, path: Path, sparsity: str) -> float:
-    flags = "--target orin --jetpack 5.1.1 --precision int8 --no-gpu-fallback --json - --sparsity".split()
+    flags = ["--target", "orin", "--jetpack", "5.1.1", "--precision", "int8", "--no-gpu-fallback", "--json", "-", "--sparsity"]
     files = [path, "--calib", path.with_suffix(".cache"), "--shape", "x".join(map(str, figure.shape))]
     command = [str(word) for word in (PUMICE, "explain", *files, *flags, sparsity)]
     report = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)

@@ -58,8 +58,9 @@ void print_figures(const std::string& model, const std::string& cache) {
   Graph graph = onnx::import_model(onnx::read_model(model), options);
   options.calib = usable_scales(graph, options);
   simplify(graph);
-  fmt::print("| Target | Array | Buffer, KB | Nominal GB/s | NVIDIA, frames/s | Pumice, frames/s | Ratio |\n"
-             "|---|---|---|---|---|---|---|\n");
+  fmt::print(
+      "| Target | Array | Buffer, KB | Nominal GB/s | NVIDIA, frames/s | Pumice, frames/s | Ratio |\n"
+      "|---|---|---|---|---|---|---|\n");
   for (const auto& [hardware, rate, published] : primer_figures()) {
     const double ours = frames_per_second(graph, hardware, options);
     fmt::print("| {} | {}x{} | {} | {} | {} | {:.3g} | {:.2f} |\n", hardware.name, hardware.atomic_channels,

@@ -6,6 +6,7 @@
 #include "cli/terminal.h"
 #include "compress/calibration.h"
 #include "report/table.h"
+#include "targets/dla/profiles/profile.h"
 
 namespace pumice::cli {
 
@@ -24,6 +25,8 @@ void CalibrateCommand::run() const {
   const CalibrationOptions options = calibration_options(method, percentile);
   Model model(build);
   model.check_output(output);
+  // It refuses a misspelt target.
+  dla::profile_of({.target = build.target});
   const Samples samples = model.samples();
   const Calibration calibration = calibrate(source_of(model.onnx()), samples, options, model.options());
   write_report(output, calibration_cache_text(calibration));

@@ -79,7 +79,7 @@ Calibration calibrate(const ModelSource& model, const Samples& samples, const Ca
   for (const auto& [name, range] : ranges) result.scales[name] = range / 127;
   for (Decision& decision : drop_mixed_ranges(runner.graph(), result.scales))
     result.decisions.push_back(std::move(decision));
-  for (Decision& decision : noise.drop_noisy_scales(result.scales))
+  for (Decision& decision : noise.drop_noisy_scales(result.scales, build.target))
     result.decisions.push_back(std::move(decision));
   for (const Decision& decision : result.decisions)
     if (build.notice) build.notice(fmt::format("{}; {}", decision.why, decision.fix));

@@ -9,6 +9,7 @@
 #include "passes/passes.h"
 #include "passes/rewriting.h"
 #include "reference/elements.h"
+#include "targets/nvdla/loadable/hardware.h"
 
 namespace pumice {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 const Rule kRoundingNoise(
     "calibration-noise",
     "A tensor gets no scale if rounding it to INT8 would add more than 5% of noise to the "
-    "output of a layer that reads it.");
+    "output of a layer that reads it, unless the target has only INT8.");
 
 /// Layers of ResNets typically have 1 to 2%.
 constexpr double kMostNoiseShare = 0.05;
@@ -128,7 +129,10 @@ double RoundingNoise::noise_share(const Node& node, float scale) const {
   return signal > 0 ? std::sqrt(noise / signal) : 0;
 }
 
-std::vector<Decision> RoundingNoise::drop_noisy_scales(TensorNumbers& scales) const {
+std::vector<Decision> RoundingNoise::drop_noisy_scales(TensorNumbers& scales,
+                                                       const std::string& target) const {
+  const nvdla::Hardware* hardware = nvdla::find_hardware(target);
+  const bool has_only_int8 = hardware != nullptr && !hardware->has_16_bit;
   std::vector<Decision> decisions;
   std::set<std::string> noisy;
   for (const NodeId id : simplified_.order()) {
@@ -136,14 +140,18 @@ std::vector<Decision> RoundingNoise::drop_noisy_scales(TensorNumbers& scales) co
     if (!is_watched(node)) continue;
     const auto scale = scales.find(simplified_.value(node.inputs[0]).name);
     const double share = scale != scales.end() ? noise_share(node, scale->second) : 0;
-    if (share > kMostNoiseShare && noisy.insert(scale->first).second)
-      decisions.push_back(kRoundingNoise.declined(
-          fmt::format("{} stays in floating point: rounding it in steps of {:.3g} would add {:.1f}% of noise "
-                      "(estimated) to the output of {}",
-                      value_text(simplified_, node.inputs[0]), scale->second, 100 * share, node_text(node)),
-          "to run that layer in INT8 too, fine-tune the model with Q/DQ nodes"));
+    if (!(share > kMostNoiseShare) || !noisy.insert(scale->first).second) continue;
+    decisions.push_back(kRoundingNoise.declined(
+        fmt::format(
+            "{} {}: rounding it in steps of {:.3g} {} {:.1f}% of noise (estimated) to the output of {}",
+            value_text(simplified_, node.inputs[0]),
+            has_only_int8 ? fmt::format("keeps its scale, as {} has only INT8", hardware->name)
+                          : "stays in floating point",
+            scale->second, has_only_int8 ? "adds" : "would add", 100 * share, node_text(node)),
+        has_only_int8 ? "score the result, and fine-tune the model with Q/DQ nodes if it loses too much"
+                      : "to run that layer in INT8 too, fine-tune the model with Q/DQ nodes"));
   }
-  erase_with_sources(model_, noisy, scales);
+  if (!has_only_int8) erase_with_sources(model_, noisy, scales);
   return decisions;
 }
 

@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pytest
-
 from dla_models import Net, relative_error
 from test_trtexec import ONE_PASS, exported, trtexec
 
@@ -43,6 +42,19 @@ def test_samples_calibrate_a_target_that_has_only_int8(cli):
     data = cli.save("data.npy", net.random.normal(size=(8, 8, 8, 8)).astype("f"))
     assert net.explain("--target", "nv_small", "--data", data)["dla_subgraphs"] == 2
     assert net.error_against_cpu("--target", "nv_small", "--data", data) < 0.08
+
+
+def test_a_noisy_tensor_keeps_its_scale_for_a_target_that_has_only_int8(cli):
+    net = Net(cli, [1, 8, 8, 8]).add("Add", 400.0).conv(8, 8, 1)
+    data = "--data", cli.save("data.npy", net.random.normal(size=(8, 8, 8, 8)).astype("f"))
+    calibrate = "calibrate", net.save(), *data, "-o", "cache"
+    build = "build", "model.onnx", "--target", "nv_large", "--no-gpu-fallback", "-o", "e"
+    assert "stays in floating point" in cli.ok(*calibrate).stderr
+    cli.fails(*build, "--calib", "cache", error="dla-no-fallback", says=["its --target has only INT8"])
+    assert "keeps its scale" in cli.ok(*calibrate, "--target", "nv_large").stderr
+    cli.ok(*build, "--calib", "cache")
+    assert "keeps its scale" in cli.ok(*build, *data).stderr
+    cli.fails(*calibrate, "--target", "nv_lrage", error="target-device", says=["nv_large"])
 
 
 @pytest.mark.parametrize("target", ["orin", "nv_full"])

@@ -18,7 +18,9 @@ def relu(cli):
 def test_raw_buffers_go_in_and_come_out(cli, relu):
     values = np.arange(-48, 48, dtype=np.float16)
     values.tofile("in.bin")
-    done = cli.ok("dla-run", relu, "--target", "NV_FULL", "--input", "in.bin", "--output-dir", "a/b", "--cycles")
+    done = cli.ok(
+        "dla-run", relu, "--target", "NV_FULL", "--input", "in.bin", "--output-dir", "a/b", "--cycles"
+    )
     assert np.array_equal(np.fromfile("a/b/output_0.bin", np.float16), np.maximum(values, 0))
     for words in ("a/b/output_0.bin", "Simulated nv_full", "Estimated", "SDP"):
         assert words in done.stdout

@@ -72,6 +72,9 @@ void add_calibrate(CLI::App& app) {
   own.value("--method", "METHOD", calibrate->method, "entropy (default), minmax, percentile or mse");
   own.number("--percentile", "P", calibrate->percentile, 1, 100,
              "The share of values that are not clipped (default: 99.99)");
+  own.value(
+      "--target", "DLA", flags.target,
+      "The DLA that it is for. nv_large and nv_small have only INT8, so noisy tensors keep their scales");
   own.value("--device", "DEVICE", flags.device, "What runs the samples: auto (default), cuda or cpu");
   own.repeated("--shape", "NAME=SHAPE", flags.shapes,
                "The shape to run an input at, where the model leaves it open");

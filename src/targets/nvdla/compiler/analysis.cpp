@@ -98,12 +98,13 @@ class PrecisionChooser {
       facts.precision = Precision::Int8;
       if (unscaled == tensors.end()) return;
       const std::string lack = fmt::format("{} has no scale", value_text(graph, *unscaled));
-      const std::string fix = !options_.calib.empty()
-                                  ? "add a line for that tensor to the calibration cache; `pumice calibrate` "
-                                    "leaves out, with a warning, those that INT8 would drown in noise"
-                                  : "give that tensor a scale, with `pumice calibrate`, --calib and "
-                                    "--precision int8, or with Q/DQ "
-                                    "nodes";
+      const std::string fix =
+          !options_.calib.empty()
+              ? "add a line for that tensor to the calibration cache; `pumice calibrate` "
+                "leaves out those that INT8 would drown in noise, unless its --target has only INT8"
+              : "give that tensor a scale, with `pumice calibrate`, --calib and "
+                "--precision int8, or with Q/DQ "
+                "nodes";
       if (!hardware.has_16_bit) {
         facts.precision_note =
             kPrecisionRule.declined(fmt::format("{} has only INT8, and {}", hardware.name, lack), fix);

@@ -21,7 +21,8 @@ class Simulator {
   /// The faults that were not fatal.
   const std::vector<Fault>& doubts() const;
 
-  /// Sees all of Loadable::memory before the first DLA operation and after each, with the number that are done.
+  /// Sees all of Loadable::memory before the first DLA operation and after each, with the number that are
+  /// done.
   using Watch = std::function<void(Field done, std::span<const Bytes> memory)>;
 
   /// Takes raw buffers by bind id, and gives each output's whole memory. What is missing of an input, or of
