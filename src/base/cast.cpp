@@ -87,6 +87,18 @@ void cast_plain(const Tensor& from, const Tensor& to) {
   cast_through<From>(from, to, [](From value) { return static_cast<Wide>(value); });
 }
 
+/// Weights are widened several times in a build, and a table is much the quickest way.
+void cast_halves(const Tensor& from, const Tensor& to) {
+  constexpr int kHalves = 1 << 16;
+  if (from.count() < kHalves) return cast_through<std::uint16_t>(from, to, half_to_float);
+  static const std::vector<float> kTable = [] {
+    std::vector<float> table(kHalves);
+    for (int bits = 0; bits < kHalves; ++bits) table[bits] = half_to_float(static_cast<std::uint16_t>(bits));
+    return table;
+  }();
+  cast_through<std::uint16_t>(from, to, [table = kTable.data()](std::uint16_t bits) { return table[bits]; });
+}
+
 }  // namespace
 
 Tensor Tensor::cast(DataType type) const {
@@ -95,7 +107,7 @@ Tensor Tensor::cast(DataType type) const {
   switch (type_) {
     case DataType::Float32: cast_plain<float, float>(*this, to); break;
     case DataType::Float64: cast_plain<double, double>(*this, to); break;
-    case DataType::Float16: cast_through<std::uint16_t>(*this, to, half_to_float); break;
+    case DataType::Float16: cast_halves(*this, to); break;
     case DataType::BFloat16: cast_through<std::uint16_t>(*this, to, bfloat_to_float); break;
     case DataType::Int8: cast_plain<std::int8_t, std::int64_t>(*this, to); break;
     case DataType::Int16: cast_plain<std::int16_t, std::int64_t>(*this, to); break;
