@@ -62,8 +62,14 @@ void predict_sparse_gains(Explanation& explanation) {
       continue;
     }
     if (!engine.state().file.has_model()) continue;
+    try {
+      if (!pruned) dense.emplace(engine, Sparsity::Auto), pruned.emplace(engine, Sparsity::Force);
+    } catch (const Error& error) {
+      // A saved engine can be explained without the plugins that building it needs.
+      if (error.id() != "unsupported-operator") throw;
+      return;
+    }
     // Measured times are scaled by the ratio of two estimates.
-    if (!pruned) dense.emplace(engine, Sparsity::Auto), pruned.emplace(engine, Sparsity::Force);
     const double before = dense->counterpart_of(layer).first;
     const auto [after, is_sparse] = pruned->counterpart_of(layer);
     if (!is_sparse || after >= before) {
@@ -71,6 +77,7 @@ void predict_sparse_gains(Explanation& explanation) {
       continue;
     }
     advice->cost_ms = layer.time_ms * (1 - after / before);
+    if (engine.build_options().sparsity == Sparsity::Off) advice->fix += ". Leave sparsity on, too";
     advice->fix += fmt::format(". It would then run sparse, in {} rather than {} (estimated)",
                                time_text(layer.time_ms - advice->cost_ms), time_text(layer.time_ms));
   }

@@ -77,6 +77,22 @@ def test_one_bad_group_is_on_the_first_screen_and_force_mends_it(cli):
     assert convolutions(cli.json("explain", *flags, "--sparsity", "force"))[0]["sparsity"]["used"]
 
 
+def test_a_saved_engine_predicts_the_gain_unless_it_is_stripped(cli):
+    def nearly(weights):
+        two_of_four(weights)[0, 0, 0, 0] = 1e-3
+        return weights
+
+    model = chain(cli, [128, 128], edit=nearly)
+    flags = "--target", "sm_87", "--precision", "fp16", "--no-tune"
+    for strip in ((), ("--strip",)):
+        done = cli.call("build", model, *flags, *strip, "-o", "engine")
+        if "NVRTC" in done.stderr and done.returncode != 0:
+            pytest.skip("needs NVRTC")
+        finding = cli.json("explain", "engine", "--no-run")["findings"][0]
+        assert finding["rule"] == "sparse-pattern"
+        assert (finding["cost_ms"] > 0) == ("It would then run sparse" in finding["fix"]) == (not strip)
+
+
 def test_odd_widths_are_named_and_the_next_good_width_adds_almost_no_time(cli):
     odd, good = chain(cli, [64, 67, 64], "odd.onnx"), chain(cli, [64, 80, 64], "good.onnx")
     flags = *ORIN, "--precision", "fp16"

@@ -67,6 +67,9 @@ def test_a_broken_pattern_comes_first_and_mending_it_gains_what_it_says(cli, nam
 
     before = cli.json("explain", model, *HALF)
     finding = before["findings"][0]
+    assert re.search("`.*?`", finding["fix"])[0] in cli.ok("explain", model, *HALF).stdout, (
+        "a command is wrapped"
+    )
     mended = [cli.json("explain", follow(cli, finding, model), *HALF)]
     if "--sparsity force" in finding["fix"]:
         mended.append(cli.json("explain", model, *HALF, "--sparsity", "force"))
