@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/record_fields.h"
 #include "base/text.h"
+#include "cli/loadable_run.h"
 #include "runtime/engine_state.h"
 #include "targets/dla/profiles/profile.h"
 #include "targets/dla/runtime/stored.h"
@@ -22,6 +23,24 @@ std::string surface_names(const std::vector<nvdla::Surface>& surfaces,
   std::vector<std::string> names;
   for (const nvdla::Surface& surface : surfaces) names.push_back(in_quotes(tensors.at(surface.tensor).name));
   return join(names, ", ");
+}
+
+/// What the loadable's caller needs. The file has no place for the scales.
+std::string buffers_text(std::string_view side, const std::vector<nvdla::Surface>& surfaces,
+                         const std::vector<nvdla::BoundTensor>& buffers) {
+  std::string text;
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    const nvdla::BoundTensor& buffer = buffers[i];
+    text += fmt::format("  {} {} {}: {}, line stride {}, ", side, i, in_quotes(buffer.name),
+                        layout_text(buffer), buffer.line_stride);
+    text += buffer.pixel_format < nvdla::kFeatureFormat
+                ? "pixels of 4 components"
+                : fmt::format("surface stride {}", buffer.surface_stride);
+    if (buffer.precision == nvdla::Precision::Int8)
+      text += fmt::format(", scale {}, zero point {}", surfaces.at(i).scale, surfaces.at(i).zero_point);
+    text += '\n';
+  }
+  return text;
 }
 
 }  // namespace
@@ -55,6 +74,9 @@ std::string write_loadables(const Engine& engine, const std::string& folder) {
       text += fmt::format("wrote {}, from {} to {}\n", in_quotes(loadable_path(folder, written)),
                           surface_names(executable.inputs, step.inputs),
                           surface_names(executable.outputs, step.outputs));
+      const nvdla::Loadable loadable = nvdla::read_loadable(executable.loadable.text());
+      text += buffers_text("input", executable.inputs, loadable.inputs) +
+              buffers_text("output", executable.outputs, loadable.outputs);
     }
   } catch (const Error&) {
     while (written > 0) std::remove(loadable_path(folder, --written).c_str());

@@ -77,6 +77,22 @@ def test_each_subgraph_of_an_open_target_is_a_loadable_that_runs(cli):
     assert os.path.getsize("raw/output_0.bin") >= 16 * 8 * 8 * 2
 
 
+@pytest.mark.parametrize("has_output_scale", [True, False])
+def test_what_build_prints_is_enough_to_use_an_int8_loadable(cli, has_output_scale):
+    net = Net(cli, [1, 8, 4, 4]).conv(8, 8)
+    flags = "--target", "nv_small", "--calib", net.cache(without=[] if has_output_scale else [net.last])
+    text = cli.ok("build", net.save(), *flags, "-o", "e", "--loadable-dir", ".").stdout
+    buffer = r"put \d .*: INT8 8x4x4, line stride 32, surface stride 128, scale (\S+), zero point 0"
+    scale, *output_scales = map(float, re.findall(buffer, text))
+    assert len(output_scales) == (1 if has_output_scale else 2)
+    codes = net.random.integers(-60, 60, (4, 4, 8), np.int8)
+    codes.tofile("x.bin")
+    cli.ok("dla-run", "subgraph_0.nvdla", "--target", "nv_small", "--input", "x.bin", "--output-dir", "raw")
+    actual = sum(np.fromfile(f"raw/output_{i}.bin", np.int8)[:128] * step for i, step in enumerate(output_scales))
+    [expected] = cli.outputs("e", "-i", cli.save("x.npy", (codes * scale).astype("f").transpose(2, 0, 1)[None]))
+    np.testing.assert_allclose(actual.reshape(4, 4, 8), expected[0].transpose(1, 2, 0), atol=1e-5)
+
+
 @pytest.mark.parametrize("target", ["orin", "nv_full"])
 def test_verify_judges_the_layers_inside_a_subgraph(cli, target):
     model = Net(cli, [1, 8, 8, 8]).conv(8, 8).conv(8, 8).add("Erf").conv(8, 8).save()
