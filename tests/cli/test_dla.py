@@ -206,6 +206,20 @@ def test_a_qdq_model_needs_a_cache_before_jetpack_7(cli):
     assert net.error_against_cpu(*ORIN, "--jetpack", "7.2.2") < 0.03
 
 
+def test_quantize_says_that_its_model_leaves_the_dla(cli):
+    net = Net(cli, [1, 8, 4, 4]).conv(8, 8)
+    done = cli.ok("quantize", net.save(), "--calib", net.cache(), *ORIN, "-o", "q.onnx")
+    assert "the new model leaves the DLA" in done.stdout
+    assert "strip-qdq" in done.stdout
+
+
+def test_dla_prepare_refuses_a_target_where_every_float_layer_falls_back(cli):
+    model = Net(cli, [1, 8, 4, 4]).conv(8, 8).save()
+    cli.fails(
+        "dla-prepare", model, "--target", "nv_small", "-o", "p", error="prepare-target", says=["nv_full"]
+    )
+
+
 def test_a_layer_that_lacks_a_scale_runs_in_fp16_or_falls_back(cli):
     net = Net(cli, [1, 8, 8, 8]).conv(8, 8).conv(8, 8).conv(8, 8).add("Sigmoid")
     cache = ("--calib", net.cache(without=["x"]))

@@ -88,8 +88,12 @@ def test_what_build_prints_is_enough_to_use_an_int8_loadable(cli, has_output_sca
     codes = net.random.integers(-60, 60, (4, 4, 8), np.int8)
     codes.tofile("x.bin")
     cli.ok("dla-run", "subgraph_0.nvdla", "--target", "nv_small", "--input", "x.bin", "--output-dir", "raw")
-    actual = sum(np.fromfile(f"raw/output_{i}.bin", np.int8)[:128] * step for i, step in enumerate(output_scales))
-    [expected] = cli.outputs("e", "-i", cli.save("x.npy", (codes * scale).astype("f").transpose(2, 0, 1)[None]))
+    actual = sum(
+        np.fromfile(f"raw/output_{i}.bin", np.int8)[:128] * step for i, step in enumerate(output_scales)
+    )
+    [expected] = cli.outputs(
+        "e", "-i", cli.save("x.npy", (codes * scale).astype("f").transpose(2, 0, 1)[None])
+    )
     np.testing.assert_allclose(actual.reshape(4, 4, 8), expected[0].transpose(1, 2, 0), atol=1e-5)
 
 

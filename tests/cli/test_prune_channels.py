@@ -188,6 +188,17 @@ def test_speedup_lands_near_its_aim_by_the_cost_model(cli):
     cli.fails("prune", "model.onnx", "--speedup", 1000, *target, "-o", "no.onnx", error="prune-speedup")
 
 
+@pytest.mark.parametrize("target", [["nv_small"], ["orin", "--precision", "int8"]])
+def test_int8_is_estimated_as_int8_without_a_calibration(cli, target):
+    net = Net()
+    net.save(net.head(net.block(net.block("x", 128, 3), 128, 3)))
+    flags = "--target", *target, "--shape", "x=8x3x6x6"
+    before = prune(cli, "--channels", 0.5, *flags)["before"]
+    assert (before["precision"], before["dla_subgraphs"]) == ("int8", 1)
+    calibrated = cli.json("explain", "model.onnx", *flags, "--data", cli.save("data.npy", images(8)))
+    assert before["time_ms"] == pytest.approx(calibrated["time_ms"], rel=0.02)
+
+
 def test_the_batch_of_the_estimate_is_not_run_to_compare_the_models(cli):
     net = Net()
     net.save(net.head(net.block("x", 32, 3)))

@@ -155,6 +155,13 @@ def test_only_if_faster_prunes_what_the_target_then_runs_sparse(cli):
     )
 
 
+def test_only_if_faster_never_makes_the_whole_model_slower(cli):
+    model = cli.shared("data/cifar10/resnet20.onnx")
+    flags = "--pattern", "2:4", "--only-if-faster", "--target", "sm_87", "--shape", "64x3x32x32"
+    report = cli.json("prune", model, *flags, "--no-permute", "-o", "out.onnx")
+    assert report["after"]["time_ms"] <= report["before"]["time_ms"]
+
+
 def test_a_fixed_batch_is_filled_from_single_samples(cli):
     net = Net(batch=7)
     net.save(models.chain(net))

@@ -11,6 +11,7 @@
 #include "compress/quantize/operators.h"
 #include "targets/dla/placement.h"
 #include "targets/dla/profiles/operators.h"
+#include "targets/nvdla/loadable/hardware.h"
 
 namespace pumice::prepare {
 namespace {
@@ -127,10 +128,15 @@ RewriteReport prepare_file(const std::string& model_path, const std::string& out
               "give a relative error, such as 0.001");
   common.build.device = Device::Dla;
   common.build.dla.gpu_fallback = true;
-  // A cache is for the model as it was, so the check and the estimates are in floating point.
+  // A cache is for the model as it was, so the check is in floating point.
   common.build.calib.clear();
   const Notice notice = std::exchange(common.build.notice, nullptr);
   dla::settle_options(common.build);
+  if (const auto* open = nvdla::find_hardware(common.build.target); open != nullptr && !open->has_16_bit)
+    bad_input(
+        "prepare-target",
+        fmt::format("{} has only INT8, so it takes no layer of a model that has no scales yet", open->name),
+        "prepare for --target nv_full, which takes nearly the same layers, and then calibrate");
   common.build.notice = notice;
   Rewrite rewrite(model_path, output_path, common, DataUse::TestOnly);
   check_preparable(rewrite.model);

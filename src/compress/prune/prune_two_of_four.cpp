@@ -67,6 +67,23 @@ std::map<std::string, PlannedNode> planned_nodes(const Network& network, const E
   return planned;
 }
 
+/// With the layers that have no reason to stay dense cut to 2:4.
+Engine planned_sparse(const Network& network, const BuildOptions& build,
+                      const std::vector<std::optional<Decision>>& dense) {
+  Model copy = network.model;
+  Network trial(copy, build, {});
+  for (std::size_t i = 0; i < dense.size(); ++i)
+    if (!dense[i]) cut_by_magnitude(trial, trial.layers.at(i), {.two_of_four = true});
+  copy.remove_dead_code();
+  return planned_engine(copy.to_file(), build);
+}
+
+double planned_ms(const Engine& engine) {
+  double ms = 0;
+  for (const Layer& layer : engine.layers()) ms += layer.time_ms;
+  return ms;
+}
+
 /// Plans the model as it is, and a copy in which every layer that can be is 2:4.
 void keep_slower_dense(const Network& network, BuildOptions build,
                        std::vector<std::optional<Decision>>& dense) {
@@ -75,13 +92,8 @@ void keep_slower_dense(const Network& network, BuildOptions build,
   if (engine.device() == Device::Cpu)
     bad_input("prune-target", "--only-if-faster would prune nothing, since a CPU has no sparse kernels",
               "name the device that will run the model, such as --target sm_87");
-  Model copy = network.model;
-  Network trial(copy, build, {});
-  for (std::size_t i = 0; i < dense.size(); ++i)
-    if (!dense[i]) cut_by_magnitude(trial, trial.layers.at(i), {.two_of_four = true});
-  copy.remove_dead_code();
   std::map<std::string, PlannedNode> before = planned_nodes(network, engine),
-                                     after = planned_nodes(network, planned_engine(copy.to_file(), build));
+                                     after = planned_nodes(network, planned_sparse(network, build, dense));
 
   for (std::size_t i = 0; i < dense.size(); ++i) {
     const PlannedNode &was = before[network.layers[i].node->name], &now = after[network.layers[i].node->name];
@@ -92,6 +104,17 @@ void keep_slower_dense(const Network& network, BuildOptions build,
                         1000 * was.time_ms);
     dense[i] = kPruneNoGain.declined(fmt::format("it would not gain on {}: {}", engine.target(), why));
   }
+
+  // A sparse layer may cost its neighbours a fused kernel, or a change of layout.
+  if (std::count(dense.begin(), dense.end(), std::nullopt) == 0) return;
+  const double was = planned_ms(engine), now = planned_ms(planned_sparse(network, build, dense));
+  if (now < was) return;
+  for (std::optional<Decision>& reason : dense)
+    if (!reason)
+      reason = kPruneNoGain.declined(fmt::format(
+          "it would gain on {}, but the layers beside it would lose more: the model takes {:.1f} us "
+          "with such layers sparse, and {:.1f} us dense (estimated)",
+          engine.target(), 1000 * now, 1000 * was));
 }
 
 void permute(Rewrite& rewrite, const Network& network, const std::vector<bool>& is_pruned) {

@@ -10,6 +10,7 @@
 #include "compress/rewrite/run_samples.h"
 #include "io/seeded_input.h"
 #include "plan/compile.h"
+#include "targets/nvdla/loadable/hardware.h"
 
 namespace pumice {
 namespace {
@@ -112,6 +113,31 @@ void estimate_figures(const Engine& engine, ModelFigures& figures) {
   }
 }
 
+/// A time depends on which tensors have scales, and hardly on their values. None for a Q/DQ model.
+TensorNumbers stand_in_scales(const Graph& graph) {
+  constexpr float kAnyScale = 0.05f;
+  TensorNumbers scales;
+  for (int index = 0; index < graph.value_count(); ++index) {
+    const Value& value = graph.value(ValueId{index});
+    if (value.type.quantization) return {};
+    if (!value.name.empty() && !value.constant && is_float(value.type.element))
+      scales[value.name] = kAnyScale;
+  }
+  return scales;
+}
+
+/// Its time is then the GPU's, under the DLA's name.
+void note_if_off_dla(const Engine& engine, RewriteReport& report) {
+  if (report.after.dla_layers > 0 || report.before.dla_layers == 0) return;
+  for (const Layer& layer : engine.layers())
+    for (const Decision& decision : layer.decisions)
+      if (!decision.applied && decision.rule == "dla-explicit-quantization") {
+        Decision& note = report.decisions.emplace_back(decision);
+        note.why = "the new model leaves the DLA, so its time below is the GPU's: " + note.why;
+        return;
+      }
+}
+
 std::int64_t bytes_of_model(const onnx::ModelFile& model) {
   std::map<const std::byte*, std::size_t> files{{model.proto.data(), model.proto.size()}};
   for (const auto& entry : model.external) files[entry.second.data()] = entry.second.size();
@@ -141,6 +167,10 @@ Engine planned_engine(const onnx::ModelFile& model, BuildOptions options) {
   options.tune = false;
   options.progress = nullptr;
   options.notice = nullptr;
+  const nvdla::Hardware* hardware = nvdla::find_hardware(options.target);
+  if (hardware != nullptr && !hardware->has_16_bit) options.precision = Precision::Int8;
+  if (options.precision == Precision::Int8 && options.calib.empty())
+    options.calib = stand_in_scales(onnx::import_model(model, options));
   return build_engine(model, options, {.threads = options.threads});
 }
 
@@ -224,7 +254,9 @@ RewriteReport Rewrite::finish() {
   const Engine engine = planned_engine(original_, before);
   report.target = engine.target();
   estimate_figures(engine, report.before);
-  estimate_figures(planned_engine(model.to_file(), after), report.after);
+  const Engine rewritten = planned_engine(model.to_file(), after);
+  estimate_figures(rewritten, report.after);
+  note_if_off_dla(rewritten, report);
   report.files = model.save(output_path_, before);
   report.before.bytes = bytes_of_model(original_);
   for (const std::string& path : report.files)
