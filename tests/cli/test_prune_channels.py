@@ -188,6 +188,17 @@ def test_speedup_lands_near_its_aim_by_the_cost_model(cli):
     cli.fails("prune", "model.onnx", "--speedup", 1000, *target, "-o", "no.onnx", error="prune-speedup")
 
 
+def test_speedup_spares_other_channels_where_a_tied_cut_overshoots(cli):
+    net = Net()
+    x = net.block("x", 32, 3)
+    for _ in range(8):
+        x = net.op("Add", x, net.conv(net.block(x, 64, 3), 32, 3))
+    net.save(net.head(x))
+    for aim in 1.4, 1.8, 2.5:
+        report = prune(cli, "--speedup", aim, "--tied", "--target", "nv_small", "--shape", "x=1x3x6x6")
+        assert aim <= report["before"]["time_ms"] / report["after"]["time_ms"] < aim * 1.05
+
+
 @pytest.mark.parametrize("target", [["nv_small"], ["orin", "--precision", "int8"]])
 def test_int8_is_estimated_as_int8_without_a_calibration(cli, target):
     net = Net()

@@ -12,6 +12,9 @@
 namespace pumice::pruning {
 namespace {
 
+constexpr int kMostSearches = 4;
+constexpr double kCloseEnough = 1.02;
+
 class CostModel {
  public:
   CostModel(const Network& network, const ChannelMap& map, const std::vector<Ranking>& rankings,
@@ -116,8 +119,9 @@ Ints counts_for_speedup(const Network& network, const ChannelMap& map, const std
   std::stable_sort(cuts.begin(), cuts.end(),
                    [](const WidthCut& a, const WidthCut& b) { return a.loss_per_time < b.loss_per_time; });
 
+  Ints settled = whole;
   const auto counts_after = [&](std::size_t taken) {
-    Ints counts = whole;
+    Ints counts = settled;
     for (std::size_t i = 0; i < taken; ++i)
       counts[cuts[i].family] = std::min(counts[cuts[i].family], cuts[i].count);
     return counts;
@@ -125,7 +129,7 @@ Ints counts_for_speedup(const Network& network, const ChannelMap& map, const std
   const auto gain_after = [&](std::size_t taken) {
     return model.times(whole).total / model.times(counts_after(taken)).total;
   };
-  std::size_t too_few = 0, enough = cuts.size();
+  std::size_t enough = cuts.size();
   if (const double most = gain_after(enough); !(most >= speedup)) {
     const bool has_ties = std::any_of(map.families.begin(), map.families.end(), [](const Family& family) {
       return family.obstacle && family.obstacle->rule == "prune-channels-tied";
@@ -137,9 +141,20 @@ Ints counts_for_speedup(const Network& network, const ChannelMap& map, const std
             std::floor(most * 100) / 100, model.target, speedup),
         has_ties ? "add --tied, or ask for less" : "ask for less, or give the --shape of a larger batch");
   }
-  while (enough - too_few > 1) {
-    const std::size_t middle = (too_few + enough) / 2;
-    (gain_after(middle) >= speedup ? enough : too_few) = middle;
+  // The last cut may save far more than was lacking, as one of tied channels does. It then stays, and the
+  // search finds how many of the earlier ones can be spared.
+  for (int round = 0; round < kMostSearches && enough > 0; ++round) {
+    for (std::size_t fewest = 0; fewest < enough;) {
+      const std::size_t middle = (fewest + enough) / 2;
+      if (gain_after(middle) >= speedup) {
+        enough = middle;
+      } else {
+        fewest = middle + 1;
+      }
+    }
+    if (enough == 0 || gain_after(enough) < kCloseEnough * speedup) break;
+    const WidthCut& last = cuts[--enough];
+    settled[last.family] = std::min(settled[last.family], last.count);
   }
   return counts_after(enough);
 }
