@@ -12,7 +12,7 @@ import shlex
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -73,7 +73,6 @@ class Comparison:
         return ModelFiles(self.args.work, model, weights == "sparse")
 
     def prepare(self) -> None:
-        """All the work for the CPU comes first, so that none of it disturbs a timing."""
         self.args.work.mkdir(parents=True, exist_ok=True)
         needed = {self.files(row.model, row.weights) for row in self.rows}
         int8 = {self.files(row.model, row.weights) for row in self.rows if row.precision.startswith("int8")}
@@ -90,7 +89,7 @@ class Comparison:
             *driver.device_flags("cuda" if self.on_gpu else "cpu", row.target),
             *("--precision", row.precision.removesuffix("-qdq")),
             *(["--calib", files.path(".cache")] if row.precision == "int8" else []),
-            *("--shape", "x".join(map(str, shape)), "--threads", self.args.threads, "--strip"),
+            *("--shape", "x".join(map(str, shape)), "--threads", self.args.threads),
             *shlex.split(self.args.flags),
         ]
 
@@ -99,19 +98,22 @@ class Comparison:
         with tempfile.TemporaryDirectory() as folder:
             engine, report = Path(folder, "engine"), Path(folder, "bench.json")
             start = time.monotonic()
-            self.pumice("build", *self.build_flags(row, images.shape), "-o", engine)
+            self.pumice("build", *self.build_flags(row, images.shape), "--strip", "-o", engine)
             row.build_s = time.monotonic() - start
             row.error = driver.relative_l2(self.pumice.run_array(engine, images), expected)
             layers = ["--layers"] if self.args.layers else []
             self.pumice("bench", engine, "--json", report, "--duration", self.args.duration, *layers)
             row.bench = json.loads(report.read_text())
-        if self.on_gpu:
-            flags = self.build_flags(row, images.shape)
-            plan = json.loads(self.pumice("explain", *flags, "--no-tune", "--no-run", "--json", "-"))
-            row.estimated_ms, row.roofline_ms = plan["time_ms"], roofline_ms(plan)
         row.ms = row.bench["compute_ms"]["median"]
         if row.error > TOLERANCES[row.precision]:
             row.failure = f"the error is over {TOLERANCES[row.precision]:g}"
+
+    def estimate(self, row: Row) -> None:
+        shape = (row.batch, *self.files(row.model, row.weights).batch(1)[0].shape[1:])
+        plan = json.loads(
+            self.pumice("explain", *self.build_flags(row, shape), "--no-tune", "--no-run", "--json", "-")
+        )
+        row.estimated_ms, row.roofline_ms = plan["time_ms"], roofline_ms(plan)
 
     def time_onnx_runtime(self, row: Row) -> None:
         files = self.files(row.model, row.weights)
@@ -148,12 +150,8 @@ class Comparison:
             results = {"gpu": self.gpu, "threads": self.args.threads, "rows": rows}
             driver.write_atomically(self.args.json, json.dumps(results, indent=1))
 
-    def run(self) -> bool:
-        peers = self.start_peers()
-        self.prepare()
-        peers_ran = self.time_peers(peers)
-        print(Row.HEADING, file=sys.stderr)
-        for row in self.rows:
+    def time_rows(self, rows: list[Row]) -> None:
+        for row in rows:
             try:
                 self.time_pumice(row)
             except PumiceError as error:
@@ -162,6 +160,18 @@ class Comparison:
                 self.time_onnx_runtime(row)
             print(row.text(), file=sys.stderr, flush=True)
             self.save()
+
+    def run(self) -> bool:
+        peers = self.start_peers()
+        self.prepare()
+        print(Row.HEADING, file=sys.stderr)
+        # The peers are still compiling, which leaves the GPU alone.
+        self.time_rows([row for row in self.rows if not row.has_peer])
+        peers_ran = self.time_peers(peers)
+        self.time_rows([row for row in self.rows if row.has_peer])
+        with ThreadPoolExecutor(self.args.threads) as pool:
+            list(pool.map(self.estimate, [row for row in self.rows if self.on_gpu and row.ms is not None]))
+        self.save()
         print(self.gpu or f"cpu, {self.args.threads} threads", Row.HEADING, sep="\n")
         print(*(row.text() for row in self.rows), sep="\n")
         return peers_ran and not any(row.failure for row in self.rows)

@@ -88,6 +88,7 @@ DEVICE void load_bytes(u32 to, const void* from, u32 bytes, Barrier& done) {
 DEVICE void prefetch_to_l2(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
+DEVICE void prefetch_line_to_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 // With ToPair, a copy reaches the same place in both blocks of a cluster.
 template <bool ToPair = false>
 DEVICE void load_box(u32 to, const TensorMap& map, int channel, int pixel, int run, Barrier& done) {

@@ -14,6 +14,12 @@
 
 namespace sm90 {
 
+// Nothing computed from the result can leave a loop. Otherwise each step's descriptor takes two registers.
+DEVICE u64 opaque(u64 value) {
+  asm volatile("" : "+l"(value));
+  return value;
+}
+
 // A thread's two pixels.
 struct PixelPair {
   u32 index[2];
@@ -38,7 +44,7 @@ struct ResidentProduct {
   using Input = OperandPiece[S::kInputPieces];
 
   DEVICE static u64 weights(int step, int chunk) {
-    return descriptor(shared_address(shared_memory()), 64) +
+    return opaque(descriptor(shared_address(shared_memory()), 64)) +
            (S::kWeightsAt + (step / 2 * S::kColumns + chunk * S::kChunkColumns) * 64 + step % 2 * 32) / 16;
   }
   DEVICE static void multiply(Sums& d, const OperandPiece& a, int piece, int chunk, bool accumulate) {
@@ -68,9 +74,9 @@ struct ResidentProduct {
     }
   }
 
-  DEVICE static void prefetch_input(const S& s, u32 pixel) {
+  DEVICE static void prefetch_input(const S& s, u32 pixel, u32 count) {
     if (S::kReadsMatrix && s.pixel_pitch == S::kInputVectors)
-      prefetch_to_l2(s.input + pixel * S::kInputVectors, 16 * 16 * S::kInputVectors);
+      prefetch_to_l2(s.input + pixel * S::kInputVectors, count * 16 * S::kInputVectors);
   }
 
   DEVICE static int channel_of(int piece) { return (4 * piece + threadIdx.x % 4) * S::kLanes; }
@@ -182,7 +188,7 @@ struct ResidentRun {
     for (int step = 0; step < P::kTapsY * P::kTapsX * P::kTapSteps; ++step) {
       const int tap = step / P::kTapSteps;
       const int pixel = tap / P::kTapsX * P::kDilationY * P::kHaloWidth + tap % P::kTapsX * P::kDilationX;
-      P::First::wgmma(d[0], halo + (pixel * P::kHaloRowBytes + step % P::kTapSteps * 32) / 16,
+      P::First::wgmma(d[0], opaque(halo) + (pixel * P::kHaloRowBytes + step % P::kTapSteps * 32) / 16,
                       First::weights(step, 0), 0, 0, step > 0);
     }
     wgmma_commit();
@@ -205,16 +211,27 @@ struct ResidentRun {
         p.main.load_operands(operands[i / 2][i % 2], pixels.index[i % 2], Main::channel_of(i / 2));
   }
 
-  // With no window to multiply meanwhile, a tile would wait for memory. So each warp asks L2 for the 16
-  // pixels that it will need next, of those tensors whose pixels touch.
-  DEVICE void prefetch_tile(int tile) const {
-    if (tile >= p.tiles || threadIdx.x % 32 != 0) return;
-    const u32 pixel = pixels_of(tile).index[0];
-    if (pixel + 16 > p.pixels) return;
+  // Asks L2 for a row of pixels, of those tensors whose pixels touch.
+  DEVICE void prefetch_pixels(u32 pixel, u32 count) const {
     if constexpr (P::kOperandPitch > 0)
-      prefetch_to_l2(p.main.address_of_operand0(pixel, 0), 16 * P::kOperandPitch);
-    Main::prefetch_input(p.main, pixel);
-    if constexpr (P::kHasSide) Side::prefetch_input(p.side, pixel);
+      prefetch_to_l2(p.main.address_of_operand0(pixel, 0), count * P::kOperandPitch);
+    if constexpr (!P::kFirstFeedsMain) Main::prefetch_input(p.main, pixel, count);
+    if constexpr (P::kHasSide && !P::kFirstFeedsSide) Side::prefetch_input(p.side, pixel, count);
+  }
+
+  // A few warpgroups cannot hide memory's latency, so each warp fetches its 16 pixels a tile ahead.
+  DEVICE void prefetch_tile(int tile) const {
+    const u32 lane = threadIdx.x % 32;
+    if (tile >= p.tiles || lane > P::kHasFirst) return;
+    if constexpr (P::kHasFirst) {
+      const Square square = square_of(tile);
+      const u32 y = square.y + threadIdx.x / 32 % 4 * 2 + lane;
+      if (y < p.out_height)
+        prefetch_pixels((square.image * p.out_height + y) * p.out_width + square.x,
+                        minimum<u32>(8, p.out_width - square.x));
+    } else if (const u32 pixel = pixels_of(tile).index[0]; pixel + 16 <= p.pixels) {
+      prefetch_pixels(pixel, 16);
+    }
   }
 
   DEVICE void run_tile(int tile, u32 lap) const {
@@ -228,6 +245,7 @@ struct ResidentRun {
     if constexpr (!P::kHasFirst) prefetch_tile(tile + tile_step());
     if constexpr (P::kFirstFeedsMain) run_first(input, tile, lap);
     if constexpr (P::kFirstFeedsSide) run_first(side_input, tile, lap);
+    if constexpr (P::kHasFirst) prefetch_tile(tile + tile_step());
 
     PixelPair kept = pixels;
 #pragma unroll
@@ -262,6 +280,8 @@ struct ResidentRun {
         Main::finish(
             p.main, d, place, piece, [&](int half) { return operands[piece][half]; }, take);
       }
+      // Without it the assembler keeps all the results in registers, and stores them in one burst at the end.
+      __syncwarp();
       if constexpr (P::kHasNext) {
         wgmma_fence();
 #pragma unroll

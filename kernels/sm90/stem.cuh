@@ -47,9 +47,10 @@ struct Stem {
   }
 
   DEVICE void fold_input() const {
-    constexpr int kValues = P::kCellsY * P::kCellsX * P::kChannels, kAtOnce = kValues <= 12   ? 4
-                                                                              : kValues <= 24 ? 2
-                                                                                              : 1;
+    constexpr int kValues = P::kCellsY * P::kCellsX * P::kChannels,
+                  kAtOnce = kValues <= 12   ? (P::kRowPixels > 64 ? 6 : 4)
+                            : kValues <= 24 ? 2
+                                            : 1;
     const auto* source = p.source + i64(image) * p.image_stride;
 #pragma unroll 1
     for (int first = threadIdx.x; first < kRows * kPitch; first += 128 * kAtOnce) {
@@ -89,6 +90,21 @@ struct Stem {
             piece.store(reinterpret_cast<Element*>(to));
           }
         }
+    }
+  }
+
+  // A block has nothing to do while its input comes, so an earlier one asks L2 for it.
+  DEVICE void prefetch_later_image() const {
+    constexpr int kColumns = 128 / sizeof(typename P::Source), kLines = kPitch * P::kStrideX / kColumns + 1;
+    constexpr int kImageRows = kRows * P::kStrideY;
+    if (image + p.images_ahead >= p.images) return;
+    const auto* source = p.source + i64(image + p.images_ahead) * p.image_stride;
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < P::kChannels * kImageRows * kLines; i += 128) {
+      const int y = top * P::kStrideY - p.pad_y + i / kLines % kImageRows, channel = i / kLines / kImageRows;
+      const int x = maximum<int>(left * P::kStrideX - p.pad_x, 0) + i % kLines * kColumns;
+      if (is_within(y, p.height) & is_within(x, p.width))
+        prefetch_line_to_l2(source + (y * p.row_stride + x * p.column_stride + channel * p.channel_stride));
     }
   }
 
@@ -158,6 +174,7 @@ struct Stem {
     const ChannelConstants<P> constants(p, channel);
     wait_for_previous_kernel();
     fold_input();
+    prefetch_later_image();
     Weights held;
     if constexpr (P::kWeightsInRegisters) {
       const u32* mine = reinterpret_cast<const u32*>(p.weights) + channel_tile * kSteps * 512 +

@@ -21,6 +21,7 @@ struct BlockShape {
   /// A 1x1 convolution of the input, with the block's stride, is added to the last one's sums.
   bool has_shortcut = false;
 
+  bool operator==(const BlockShape&) const = default;
   Dim tiles(int tile_height, int tile_width) const {
     return count * ceil_div(out_height, Dim(tile_height)) * ceil_div(out_width, Dim(tile_width));
   }

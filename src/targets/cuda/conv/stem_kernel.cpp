@@ -131,6 +131,11 @@ KernelCall write_stem(const StemTiling& tiling, const Target& target, Storage& s
   writer.integer("conv_width", conv.out_width);
   writer.integer("pooled_height", tiling.pooled()[2]);
   writer.integer("pooled_width", tiling.pooled()[3]);
+  writer.integer("images", tiling.pooled()[0]);
+  const std::int64_t image_blocks =
+      storage.optimum(tiling.bands() * tiling.segments()) * tiling.channel_tiles();
+  writer.integer("images_ahead", ceil_div(tiling.resident(target) * target.multiprocessors,
+                                          std::max<std::int64_t>(image_blocks, 1)));
   writer.divisor("channel_tiles", tiling.channel_tiles());
   writer.divisor("segments", tiling.segments());
   writer.divisor("bands", tiling.bands());
