@@ -5,6 +5,7 @@ FP32, with the same threads. Both are timed with the data on the device. Exits 1
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import multiprocessing
@@ -12,13 +13,13 @@ import shlex
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import driver
-from driver import Pumice, PumiceError
+from driver import Array, Pumice, PumiceError
 from peers import Peers
 from prepare import ModelFiles
 
@@ -68,19 +69,22 @@ class Comparison:
         self.gpu = None if args.device == "cpu" else self.pumice.gpu()
         self.on_gpu = self.gpu is not None or args.device == "cuda"
         self.rows = rows or rows_of(args, self.on_gpu)
+        self.exports: dict[ModelFiles, Future[None]] = {}
 
     def files(self, model: str, weights: str = "dense") -> ModelFiles:
         return ModelFiles(self.args.work, model, weights == "sparse")
 
-    def prepare(self) -> None:
+    def start_exports(self, pool: Executor) -> None:
         self.args.work.mkdir(parents=True, exist_ok=True)
-        needed = {self.files(row.model, row.weights) for row in self.rows}
+        needed = dict.fromkeys(self.files(row.model, row.weights) for row in self.rows)
         int8 = {self.files(row.model, row.weights) for row in self.rows if row.precision.startswith("int8")}
         threads = max(1, self.args.threads // len(needed))
-        workers = min(len(needed), self.args.threads)
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            for job in [pool.submit(files.prepare, files in int8, threads) for files in needed]:
-                job.result()
+        self.exports = {files: pool.submit(files.prepare, files in int8, threads) for files in needed}
+
+    def batch_of(self, row: Row) -> tuple[Array, list[Array]]:
+        files = self.files(row.model, row.weights)
+        self.exports[files].result()
+        return files.batch(row.batch)
 
     def build_flags(self, row: Row, shape: tuple[int, ...]) -> list[object]:
         files = self.files(row.model, row.weights)
@@ -94,7 +98,7 @@ class Comparison:
         ]
 
     def time_pumice(self, row: Row) -> None:
-        images, expected = self.files(row.model, row.weights).batch(row.batch)
+        images, expected = self.batch_of(row)
         with tempfile.TemporaryDirectory() as folder:
             engine, report = Path(folder, "engine"), Path(folder, "bench.json")
             start = time.monotonic()
@@ -109,11 +113,12 @@ class Comparison:
             row.failure = f"the error is over {TOLERANCES[row.precision]:g}"
 
     def estimate(self, row: Row) -> None:
-        shape = (row.batch, *self.files(row.model, row.weights).batch(1)[0].shape[1:])
-        plan = json.loads(
-            self.pumice("explain", *self.build_flags(row, shape), "--no-tune", "--no-run", "--json", "-")
-        )
-        row.estimated_ms, row.roofline_ms = plan["time_ms"], roofline_ms(plan)
+        shape = self.batch_of(row)[0].shape
+        flags = [*self.build_flags(row, shape), "--no-tune", "--no-run", "--json", "-"]
+        # A model that cannot be planned fails again when it is built, and says why there.
+        with contextlib.suppress(PumiceError):
+            plan = json.loads(self.pumice("explain", *flags))
+            row.estimated_ms, row.roofline_ms = plan["time_ms"], roofline_ms(plan)
 
     def time_onnx_runtime(self, row: Row) -> None:
         files = self.files(row.model, row.weights)
@@ -163,14 +168,19 @@ class Comparison:
 
     def run(self) -> bool:
         peers = self.start_peers()
-        self.prepare()
-        print(Row.HEADING, file=sys.stderr)
-        # The peers are still compiling, which leaves the GPU alone.
-        self.time_rows([row for row in self.rows if not row.has_peer])
-        peers_ran = self.time_peers(peers)
-        self.time_rows([row for row in self.rows if row.has_peer])
-        with ThreadPoolExecutor(self.args.threads) as pool:
-            list(pool.map(self.estimate, [row for row in self.rows if self.on_gpu and row.ms is not None]))
+        processes = ProcessPoolExecutor(self.args.threads, multiprocessing.get_context("spawn"))
+        with processes, ThreadPoolExecutor(2) as threads:
+            self.start_exports(processes)
+            # Exports, estimates and the peers' compilation need only the CPU, so a GPU is timed meanwhile.
+            estimates = threads.map(self.estimate, self.rows if self.on_gpu else [])
+            if not self.on_gpu:
+                wait(self.exports.values())
+            print(Row.HEADING, file=sys.stderr)
+            peers_turn = 1 + max((i for i, row in enumerate(self.rows) if row.has_peer), default=0)
+            self.time_rows(self.rows[:peers_turn])
+            peers_ran = self.time_peers(peers)
+            self.time_rows(self.rows[peers_turn:])
+            list(estimates)
         self.save()
         print(self.gpu or f"cpu, {self.args.threads} threads", Row.HEADING, sep="\n")
         print(*(row.text() for row in self.rows), sep="\n")

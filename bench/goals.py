@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Build:
     model: str
     batch: int
@@ -37,7 +37,12 @@ def over_wider(at_least: float, pruned: str, wider: Build) -> Goal:
     return Goal(replace(wider, model=pruned), wider, at_least)
 
 
+# In the order of measuring: the first need no peer, which is still compiling.
 GPU_GOALS = [
+    over_wider(1.05, "resnet164_pruned50", Build("resnet164", 1)),
+    over_wider(1.2, "resnet164_pruned50", Build("resnet164", 128)),
+    over_wider(1.0, "resnet164_pruned90", Build("resnet164_pruned50", 1)),
+    over_dense(1.1, Build("yolov7_tiny", 16, "int8-qdq")),
     over_peer(1.9, Build("resnet50", 128)),
     over_peer(3.2, Build("resnet50", 128, "int8")),
     over_peer(3.5, Build("resnet50", 128, "int8", "sparse")),
@@ -49,14 +54,10 @@ GPU_GOALS = [
     over_peer(1.1, Build("vit_b16", 64)),
     over_peer(1.2, Build("vit_b16", 1)),
     over_peer(2.5, Build("resnet164", 1)),
-    over_dense(1.3, Build("vgg16", 32)),
     over_dense(1.25, Build("vgg16", 32, "int8")),
-    over_dense(1.1, Build("yolov7_tiny", 16, "int8-qdq")),
-    over_wider(1.05, "resnet164_pruned50", Build("resnet164", 1)),
-    over_wider(1.2, "resnet164_pruned50", Build("resnet164", 128)),
-    over_wider(1.0, "resnet164_pruned90", Build("resnet164_pruned50", 1)),
-    over_wider(1.0, "resnet164_pruned50", Build("resnet164", 1, "tf32", target="sm_86")),
+    over_dense(1.3, Build("vgg16", 32)),
     over_wider(1.0, "resnet164_pruned50", Build("resnet164", 1, target="sm_86")),
+    over_wider(1.0, "resnet164_pruned50", Build("resnet164", 1, "tf32", target="sm_86")),
 ]
 # Zoo models that have no goal. Their estimates are still checked.
 OTHER_BUILDS = [Build("resnet18", 128)]

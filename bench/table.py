@@ -22,7 +22,7 @@ CPU_TOLERANCE = 2e-2
 
 
 def measure_gpu(args: argparse.Namespace) -> bool:
-    builds = [build for goal in GPU_GOALS for build in (goal.against, goal.ours) if build] + OTHER_BUILDS
+    builds = OTHER_BUILDS + [build for goal in GPU_GOALS for build in (goal.against, goal.ours) if build]
     with_peer = {goal.ours for goal in GPU_GOALS if goal.against is None}
     rows = [Row(**asdict(build), has_peer=build in with_peer) for build in dict.fromkeys(builds)]
     args.device, args.json = "cuda", args.results / "gpu.json"

@@ -77,7 +77,7 @@ def builds_table(rows: dict[Build, Figures]) -> str:
     return markdown(
         "Model, batch | Build | Measured, ms | Estimated, ms | Off by | "
         "Roofline, ms | Reached | Error | Built in, s",
-        (line(build, row) for build, row in rows.items() if row["ms"] is not None),
+        (line(build, row) for build, row in sorted(rows.items()) if row["ms"] and row["estimated_ms"]),
     )
 
 
@@ -109,12 +109,13 @@ def draw_chart(outcomes: list[Outcome], card: str, path: Path) -> None:
     panels = figure.subplots(2, height_ratios=[len(group) for group in groups.values()])
     for panel, (title, group) in zip(panels, groups.items(), strict=True):
         labels = [f"{o.goal.ours.model}, batch {o.goal.ours.batch}, {o.goal.ours.form()}" for o in group]
-        bars = panel.barh(
+        panel.barh(
             labels,
             [o.speed_up() for o in group],
             color=["#2f6f9f" if o.is_met() else "#d9822b" for o in group],
         )
-        panel.bar_label(bars, fmt="%.2f", label_type="center", color="white")
+        for label, outcome in zip(labels, group, strict=True):
+            panel.annotate(f" {outcome.speed_up():.2f}", (0, label), color="white", va="center")
         panel.plot([o.goal.at_least for o in group], labels, "k|", markersize=13, label="goal")
         panel.axvline(1, color="grey", linewidth=0.8, zorder=0)
         panel.set_title(title, loc="left")
@@ -128,6 +129,9 @@ def draw_chart(outcomes: list[Outcome], card: str, path: Path) -> None:
 def gpu_report(results: Figures, chart: Path) -> tuple[list[str], bool]:
     rows = {Build(*(row[field.name] for field in fields(Build))): row for row in results["rows"]}
     outcomes = [outcome_of(goal, rows) for goal in GPU_GOALS]
+    outcomes.sort(
+        key=lambda o: (o.goal.against is not None, o.goal.against is not None and o.goal.ours.model)
+    )
     draw_chart(outcomes, str(results["gpu"]).partition(",")[0], chart)
     tables = [str(results["gpu"]), goals_table(outcomes), peers_table(rows), builds_table(rows)]
     return tables, all(outcome.is_met() for outcome in outcomes)
