@@ -238,6 +238,17 @@ def test_a_tensor_that_may_overflow_fp16_gets_a_warning(cli):
     assert "dla-fp16-range" in cli.ok("explain", net.save(), *ORIN).stderr
 
 
+@pytest.mark.parametrize(("size", "stays"), [(1, True), (1000, False)])
+def test_samples_that_overflow_fp16_send_their_layers_to_the_gpu(cli, size, stays):
+    net = Net(cli, [1, 8, 4, 4]).add("Relu").add("Mul", "relu0", name="square").add("Sqrt")
+    x = cli.save("data.npy", (size * net.random.uniform(0.5, 1, net.shape)).astype("f"))
+    flags = *ORIN, "--precision", "fp16", "--data", x
+    report = net.explain(*flags)
+    assert on_dla(report) == ({"relu0", "square"} if stays else {"relu0"})
+    assert ("measured near or beyond" in reasons(layer_of(report, "square"))) != stays
+    np.testing.assert_allclose(cli.outputs("model.onnx", "-i", x, *flags)[0], np.load(x), rtol=2e-3)
+
+
 def test_the_warning_follows_squares_from_the_gpu_onto_the_dla(cli):
     net = Net(cli, [1, 8, 4, 4]).add("Pow", 2.0).add("ReduceMean", axes=[1]).add("Add", 1e-5, name="add")
     report = net.add("Sqrt").explain(*XAVIER)

@@ -27,6 +27,9 @@ const Rule kMemoryPoolRule("dla-memory-pool",
 const Rule kBorderRule("dla-border",
                        "The GPU copies each tensor that enters or leaves a Jetson's DLA into another format. "
                        "Without GPU fallback the model's own inputs and outputs are taken to need no copy.");
+const Rule kMeasuredRangeRule(
+    "dla-measured-range",
+    "Given --data in FP16, a layer whose tensors FP16 cannot hold leaves a Jetson's DLA.");
 const Rule kTypedReleaseRule(
     "dla-calibration", "From JetPack 7.2.2 TensorRT takes scales only from Q/DQ nodes, and reads no cache.");
 
@@ -86,10 +89,28 @@ std::optional<Decision> why_not_in_pools(const Candidate& candidate, const Profi
   return std::nullopt;
 }
 
-std::vector<Candidate> find_candidates(const Graph& graph, std::span<Unit> units, const Job& job) {
+/// Without samples it is only a doubt, and the layer stays with a warning.
+void refuse_measured_ranges(const Graph& graph, std::span<Unit> units, const WideTensors& wide,
+                            const Job& job) {
+  if (job.options.ranges.empty() || job.options.precision != Precision::Fp16) return;
+  for (Unit& unit : units) {
+    for (const NodeId id : unit.nodes) {
+      std::vector<ValueId> values = graph.node(id).outputs;
+      values.insert(values.end(), graph.node(id).inputs.begin(), graph.node(id).inputs.end());
+      for (const ValueId value : values)
+        if (const auto found = wide.find(graph.value(value).name); found != wide.end() && unit.causes.empty())
+          unit.causes.push_back(kMeasuredRangeRule.declined(
+              fmt::format("the DLA has nothing wider than FP16, and {} {}", value_text(graph, value),
+                          found->second),
+              "TensorRT would leave it on the DLA, so give it to the GPU there, with --layerDeviceTypes"));
+    }
+  }
+}
+
+std::vector<Candidate> find_candidates(const Graph& graph, std::span<Unit> units, const WideTensors& wide,
+                                       const Job& job) {
   std::vector<UnitSet> subgraphs = find_subgraphs(graph, units, false);
   drop_idle_subgraphs(units, subgraphs, [&](NodeId id) { return is_conversion(graph, graph.node(id)); });
-  const WideTensors wide = wide_tensors(graph, job);
   std::vector<Candidate> candidates;
   for (UnitSet& chosen : subgraphs) {
     Cut cut = cut_of(graph, units, chosen);
@@ -179,7 +200,9 @@ Division divide_for_jetson(Graph& graph, const Job& job) {
   Division division{onnx_units(graph)};
   apply_jetson_limits(graph, division.units, job);
   apply_shared_rules(graph, division.units, job.options);
-  std::vector<Candidate> candidates = find_candidates(graph, division.units, job);
+  const WideTensors wide = wide_tensors(graph, job);
+  refuse_measured_ranges(graph, division.units, wide, job);
+  std::vector<Candidate> candidates = find_candidates(graph, division.units, wide, job);
   keep_best(candidates, division.units, job);
 
   std::vector<UnitSet> kept;
