@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import onnx
@@ -56,7 +57,7 @@ class Detector(nn.Module):
 def ssd_mobilenet() -> nn.Module:
     def separable(widths: list[int], strided: set[int]) -> nn.Sequential:
         layers: list[nn.Module] = []
-        for i, (a, b) in enumerate(zip(widths, widths[1:], strict=False)):
+        for i, (a, b) in enumerate(pairwise(widths)):
             layers += [conv(a, a, 3, 2 if i in strided else 1, a), nn.ReLU6(), conv(a, b), nn.ReLU6()]
         return nn.Sequential(*layers)
 
@@ -64,7 +65,7 @@ def ssd_mobilenet() -> nn.Module:
     stages: list[nn.Module] = [nn.Sequential(conv(3, 32, 3, 2), nn.ReLU6(), body)]
     stages.append(separable([512, 1024, 1024], {0}))
     widths = [512, 1024, 512, 256, 256, 128]
-    for a, b in zip(widths[1:], widths[2:], strict=False):
+    for a, b in pairwise(widths[1:]):
         stages.append(nn.Sequential(conv(a, b // 2), nn.ReLU6(), conv(b // 2, b, 3, 2), nn.ReLU6()))
     anchors = [3, 6, 6, 6, 6, 6]
     return Detector(stages, [(conv(c, 4 * n), conv(c, 91 * n)) for c, n in zip(widths, anchors, strict=True)])
@@ -114,7 +115,8 @@ def write_model(figure: Figure, path: Path) -> None:
 
 
 def images_per_second(figure: Figure, path: Path, sparsity: str) -> float:
-    flags = ["--target", "orin", "--jetpack", "5.1.1", "--precision", "int8", "--no-gpu-fallback", "--json", "-", "--sparsity"]
+    target = "--target", "orin", "--jetpack", "5.1.1", "--precision", "int8", "--no-gpu-fallback"
+    flags = *target, "--json", "-", "--sparsity"
     files = [path, "--calib", path.with_suffix(".cache"), "--shape", "x".join(map(str, figure.shape))]
     command = [str(word) for word in (PUMICE, "explain", *files, *flags, sparsity)]
     report = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
