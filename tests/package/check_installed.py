@@ -20,6 +20,11 @@ def call(*command):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stdout
 
 
+def normalised(pixels):
+    mean, deviation = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+    return ((pixels / np.float32(255) - mean) / deviation).transpose(0, 3, 1, 2)
+
+
 def check_answers(model, batches, labels=None):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -80,9 +85,6 @@ if __name__ == "__main__":
         ROOT / "tests/cli/format1/model.onnx", random.standard_normal((2, 8, 3, 16, 16), np.float32)
     )
     if CIFAR.exists():
-        sys.path.append(str(ROOT / "bench"))
-        from accuracy import normalised
-
         images, labels = np.load(CIFAR / "test_images.npy")[:1000], np.load(CIFAR / "test_labels.npy")[:1000]
         check_answers(CIFAR / "resnet20.onnx", normalised(images).reshape(-1, 8, 3, 32, 32), labels)
     else:
