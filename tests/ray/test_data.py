@@ -1,7 +1,9 @@
 """The Ray Data stage, on a local cluster of two nodes."""
 
 import os
+import select
 import signal
+import socket
 
 import numpy as np
 import pytest
@@ -91,6 +93,13 @@ def test_a_folder_of_images(two_nodes, tmp_path):
     assert rows[3]["path"] == str(tmp_path / "cats/03.PNG")
     expected = logits_of((pixels.transpose(0, 3, 1, 2) / 255 - 0.5).astype(np.float32))
     assert_near(np.array([row["logits"] for row in rows], np.float32), expected)
+
+
+def test_a_job_asks_nothing_of_prometheus(model, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as prometheus:
+        monkeypatch.setenv("RAY_PROMETHEUS_HOST", f"http://127.0.0.1:{prometheus.getsockname()[1]}")
+        assert pumice.ray.infer(table(100), model, columns="pixels", workers=1).materialize().count() == 100
+        assert select.select([prometheus], [], [], 1)[0] == []
 
 
 def test_a_model_that_cannot_be_built_raises_its_own_error(two_nodes):

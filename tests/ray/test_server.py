@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-import ray  # noqa: F401, for the psutil that it carries
+import ray
 import tritonclient.http as triton
 
+import pumice.ray
 from package_models import assert_near, classifier, images, logits_of
 
 COMMAND = [sys.executable, "-m", "pumice.serving"]
@@ -24,7 +25,7 @@ def free_port():
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    import psutil
+    import psutil  # Ray carries it.
 
     onnx.save(classifier(), model := tmp_path_factory.mktemp("server") / "net.onnx")
     port = free_port()
@@ -120,3 +121,12 @@ def test_a_port_in_use_is_one_clear_error(server):
         [*COMMAND, server.model, "--port", str(server.port)], capture_output=True, text=True
     )
     assert (done.returncode, done.stderr.count("\n")) == (1, 2) and "already in use" in done.stderr
+
+
+def test_a_ray_that_times_out_is_one_clear_error(monkeypatch):
+    def time_out(*_, **__):
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr(ray, "init", time_out)
+    with pytest.raises(pumice.RunFailedError, match="did not start in time"):
+        pumice.ray.start()

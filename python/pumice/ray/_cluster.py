@@ -8,6 +8,8 @@ from unittest import mock
 
 import ray
 
+import pumice
+
 LOOPBACK = "127.0.0.1"
 _PROXY_PATIENCE = "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"
 
@@ -17,6 +19,9 @@ def private_node() -> Iterator[None]:
     """A Ray node that starts meanwhile listens on loopback only, and runs no dashboard process."""
     from ray._private import node, ray_constants
 
+    # Ray Data reads this at each job, so it must outlast the start. Otherwise every job gathers statistics,
+    # and asks whatever listens on Prometheus's port for more.
+    os.environ["RAY_DATA_USAGE_DISABLED"] = "1"
     # Ray reads this as "there are no other machines". Otherwise it swaps loopback for the machine's address.
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     # On a small or busy machine, Serve's proxy takes longer to start than Ray waits by default.
@@ -54,4 +59,14 @@ def start(address: str | None = None, **options: Any) -> None:
         ray.init(address, **options)
         return
     with private_node():
-        ray.init("local", include_dashboard=False, _node_ip_address=LOOPBACK, **options)
+        try:
+            ray.init("local", include_dashboard=False, _node_ip_address=LOOPBACK, **options)
+        except Exception as error:
+            # Ray gives this failure no type of its own.
+            if "timed out during startup" not in str(error):
+                raise
+            raise pumice.RunFailedError(
+                "ray-start",
+                "the local Ray did not start in time, as happens on an overloaded machine",
+                "try again when it is less busy, or join a cluster; the logs are in /tmp/ray/session_latest",
+            ) from error
