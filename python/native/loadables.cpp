@@ -37,7 +37,7 @@ void bind_loadables(nb::module_& module) {
   module.def("dla_run", &simulate_loadable);
   module.def("write_loadables", [](const SharedEngine& shared, const std::string& folder) {
     cli::check_loadable_dir(folder, shared.engine().build_options());
-    cli::write_loadables(shared.engine(), folder);
+    return cli::write_loadables(shared.engine(), folder);
   });
 }
 

@@ -6,6 +6,7 @@
 #include "io/sample_set.h"
 #include "open_model.h"
 #include "shared_engine.h"
+#include "targets/dla/profiles/profile.h"
 
 namespace pumice::python {
 namespace {
@@ -44,6 +45,8 @@ void set_scales(OpenModel& self, const TensorNumbers& scales) {
 std::pair<TensorNumbers, std::string> calibrate_model(OpenModel& self,
                                                       const std::optional<GivenSamples>& given,
                                                       const std::string& method, double percentile) {
+  // It refuses a misspelt target.
+  dla::profile_of({.target = self.model.options().target});
   const Calibration calibration =
       calibrate(source_of(self.model.onnx()), self.samples(given),
                 {cli::parse_calibration_method(method), percentile}, self.model.options());

@@ -246,9 +246,9 @@ class Engine:
         }
         return Verification(*_native.verify(self._native, self._given(inputs), self._shapes, options))
 
-    def save_loadables(self, folder: Path) -> None:
-        """For an open NVDLA target: subgraph_0.nvdla, subgraph_1.nvdla, and so on."""
-        _native.write_loadables(self._native, path_text(folder))
+    def save_loadables(self, folder: Path) -> str:
+        """For an open NVDLA: subgraph_0.nvdla and so on. The text gives their buffers' layouts and scales."""
+        return _native.write_loadables(self._native, path_text(folder))
 
     def _given(self, inputs: Any) -> dict[str, Any]:
         return {} if isinstance(inputs, tuple) and not inputs else by_name(inputs, self._names)

@@ -124,6 +124,11 @@ def test_a_rewrite_that_is_refused_writes_nothing():
     assert not Path("out.onnx").exists()
 
 
+def test_calibrating_for_a_misspelt_target_is_refused():
+    with pytest.raises(pumice.BadInputError, match="nv_large"):
+        pumice.calibrate(MODEL, data=DATA, target="nv_larg")
+
+
 def test_dla_prepare_and_the_dlas_options():
     report = pumice.dla_prepare(MODEL, "dla.onnx", target="xavier", threads=1)
     assert report["after"]["dla_layers"] > report["before"]["dla_layers"]
@@ -143,7 +148,7 @@ def test_a_loadable_is_written_and_simulated():
     engine = pumice.build(model, target="nv_full", precision="fp16")
     (expected,) = run_in_onnx_runtime(model, {"x": x})
     np.testing.assert_allclose(engine.run(x)["y"], expected, atol=1e-2)
-    engine.save_loadables("loadables")
+    assert 'input 0 "x": FP16 16x4x4, line stride 128' in engine.save_loadables("loadables")
     # An atom holds 16 channels of FP16, so these buffers are channels-last.
     raw = x.transpose(0, 2, 3, 1).astype(np.float16)
     result = pumice.dla_run("loadables/subgraph_0.nvdla", [raw], target="nv_full")
