@@ -189,7 +189,11 @@ Rounding rounding_of(const CutModel& model, const Checkpoint& checkpoint,
     if (layer->precision == "fp16" || layer->precision == "tf32" || is_on_dla ||
         (has_halves_about && (layer->precision != "fp32" || rounding.has_subgraph)))
       rounding.bits = std::min(rounding.bits, Rounding::kHalfBits);
-    rounding.int8_products |= is_int8;
+    // A processor with no INT8 kernel for a calibrated layer multiplies the same rounded weights as floats.
+    const bool is_int8_as_floats =
+        options.precision == Precision::Int8 && !options.calib.empty() &&
+        std::ranges::count(layer->decisions, std::string("cpu-int8"), &Decision::rule) > 0;
+    rounding.int8_products |= is_int8 || is_int8_as_floats;
     rounding.codes_throughout |= is_int8 && is_on_dla;
   }
   return rounding;
