@@ -28,7 +28,9 @@ TEST(CpuPlan, OnlyTheInputChangesLayoutInAResidualNetwork) {
   ASSERT_EQ(engine.layers().size(), 10);
   for (const Layer& layer : engine.layers()) {
     EXPECT_EQ(decision_in(layer, "cpu-layout") != nullptr, &layer == engine.layers().data()) << layer.name;
+#ifdef __x86_64__  // Elsewhere a ReLU is a second pass, which keeps a NaN.
     EXPECT_EQ(decision_in(layer, "cpu-post-ops"), nullptr) << layer.name;
+#endif
     EXPECT_GT(layer.time_ms, 0);
     EXPECT_FALSE(layer.time_measured);
   }
