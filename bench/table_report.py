@@ -65,19 +65,23 @@ def goals_table(outcomes: list[Outcome]) -> str:
 
 
 def builds_table(rows: dict[Build, Figures]) -> str:
+    """A build for another target is left out, since its estimates are for another card."""
+
     def line(build: Build, row: Figures) -> str:
         ms, miss = row["ms"], row["estimated_ms"] / row["ms"] - 1
         return (
             f"{title_of(build)} | {ms:.3f} | {row['estimated_ms']:.3f} | {miss:+.0%}"
             f"{' (far)' if abs(miss) > MOST_ESTIMATE_ERROR else ''} | "
-            f"{row['roofline_ms']:.3f} | {row['roofline_ms'] / ms:.0%} | "
-            f"{row['error']:.0e} | {row['build_s']:.0f}"
+            f"{row['roofline_ms']:.3f} | {row['roofline_ms'] / ms:.0%} | {row['error']:.1e}"
         )
 
     return markdown(
-        "Model, batch | Build | Measured, ms | Estimated, ms | Off by | "
-        "Roofline, ms | Reached | Error | Built in, s",
-        (line(build, row) for build, row in sorted(rows.items()) if row["ms"] and row["estimated_ms"]),
+        "Model, batch | Build | Measured, ms | Estimated, ms | Off by | Roofline, ms | Reached | Error",
+        (
+            line(build, row)
+            for build, row in sorted(rows.items())
+            if row["ms"] and row["estimated_ms"] and build.target == "native"
+        ),
     )
 
 
@@ -91,7 +95,7 @@ def peers_table(rows: dict[Build, Figures]) -> str:
             f"`{build.model}`, {build.batch} | {cell(row['peer_ms'].get('cudnn'))} | "
             f"{cell(row['peer_ms'].get('compile'))} | {cell(row['cudnn_convolutions_ms'])} | "
             f"{cell(row['ms'])}"
-            for build, row in rows.items()
+            for build, row in sorted(rows.items())
             if row["peer_ms"] and build == Build(build.model, build.batch)
         ),
     )

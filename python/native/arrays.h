@@ -17,10 +17,10 @@ class Loan {
   /// It copies only an array that is not dense, aligned and in this machine's byte order.
   NamedTensors tensors(const nb::dict& arrays);
   /// The array must be dense, and on this GPU or, with none, on the host. `name` is for messages.
-  Buffer buffer(nb::handle array, const std::string& name, std::optional<int> gpu, bool is_written);
+  Buffer buffer(nb::handle given, const std::string& name, std::optional<int> gpu, bool is_written);
 
  private:
-  Tensor tensor(nb::handle array, const std::string& name);
+  Tensor tensor(nb::handle given, const std::string& name);
 
   std::vector<nb::ndarray<nb::ro>> arrays_;
 };

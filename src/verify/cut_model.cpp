@@ -105,6 +105,7 @@ void CutModel::find_pieces() {
       if (id && seen.insert(*id).second) checkpoint.nodes.push_back(*id);
     };
     add(graph_.producer(checkpoint.value));
+    // NOLINTNEXTLINE(modernize-loop-convert): the list grows as it is walked.
     for (std::size_t i = 0; i < checkpoint.nodes.size(); ++i) {
       const Node& node = graph_.node(checkpoint.nodes[i]);
       for (const ValueId input : node.inputs) {

@@ -123,6 +123,35 @@ TEST(Blocks, SayWhyTheyStayApart) {
   }
 }
 
+TEST(Blocks, OfNearlyEqualWidthsShareOneKernel) {
+  if (!can_compile_for_emulator()) GTEST_SKIP() << "the sources are not here";
+  const auto build = [](GraphBuilder& g) -> Values {
+    const ValueId x = g.input({1, 32, 2, 8});
+    Values outputs;
+    for (const auto& [first, middle] : {std::pair(5, 11), {13, 7}, {16, 16}}) {
+      const ValueId narrow = g.relu(g.conv(g.relu(g.conv(x, {first, {{1}}})), {middle}));
+      outputs.push_back(g.conv(narrow, {32, {{1}}}));
+    }
+    return outputs;
+  };
+  const Case tested{.name = "shared", .precisions = {Precision::Fp16}, .build = build};
+  const Graph graph = tested.graph();
+  TestGpu gpu = TestGpu::emulated();
+  gpu.target.launch_us = 100;
+  const BuildOptions options = tested.options(Precision::Fp16);
+  cuda::Schedule schedule = schedule_for(graph, gpu.target, options);
+  cuda::choose_by_estimate(schedule);
+
+  std::multiset<std::string> sources;
+  for (const cuda::Job& job : schedule.jobs)
+    if (job.layer.kernel.starts_with("dense block")) sources.insert(job.call.source);
+  ASSERT_EQ(sources.size(), 3);
+  EXPECT_EQ(sources.count(*sources.begin()), 3);
+  const Tensors inputs = random_inputs(graph);
+  EXPECT_TRUE(tested.check(graph, Precision::Fp16, gpu.run(schedule, options, {inputs}).at(0),
+                           reference::run(graph, inputs)));
+}
+
 struct LargeRun {
   std::int64_t count = 128, size = 16, outer = 128, inner = 32;
   bool shows_the_middle = false;

@@ -11,7 +11,7 @@ namespace {
 namespace edit = onnx::edit;
 
 Tensor counting(const Ints& shape, float first = 0) {
-  const Tensor tensor(DataType::Float32, shape);
+  Tensor tensor(DataType::Float32, shape);
   for (float& value : tensor.elements<float>()) value = first++;
   return tensor;
 }

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+
 from harness import make_model
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
+
 from harness import SHARED, assert_close, floats, ints, run_in_onnx_runtime
 from rewriting import explained, nodes_under, operators, refusal, rewrite, typed_model
 
@@ -26,7 +27,8 @@ class Case:
 
 
 def shuffle(x, y):
-    return f"""{y}5 = Reshape({x}, five) {y}t = Transpose<perm = [0, 2, 1, 3, 4]>({y}5) {y} = Reshape({y}t, four)"""
+    return f"""{y}5 = Reshape({x}, five) {y}t = Transpose<perm = [0, 2, 1, 3, 4]>({y}5)
+               {y} = Reshape({y}t, four)"""
 
 
 def depthwise(channels, multiplier=1):
@@ -59,7 +61,10 @@ CASES = {
         "fold-pad", "p = Pad(x, pads) y = AveragePool<kernel_shape = [3, 3]>(p)", PADS, result="AveragePool"
     ),
     "pad, max of positives": Case(
-        "fold-pad", "r = Relu(x) p = Pad(r, pads) y = MaxPool<kernel_shape = [3, 3]>(p)", PADS, result="Relu MaxPool"
+        "fold-pad",
+        "r = Relu(x) p = Pad(r, pads) y = MaxPool<kernel_shape = [3, 3]>(p)",
+        PADS,
+        result="Relu MaxPool",
     ),
     "pad, max": Case(
         "selection", "p = Pad(x, pads) y = MaxPool<kernel_shape = [3, 3]>(p)", PADS, result="Conv MaxPool"
@@ -71,7 +76,9 @@ CASES = {
         result="Conv",
     ),
     "affine, grouped deconvolution": Case(
-        "fold-affine", "a = ConvTranspose<group = 2>(x, g) y = Mul(a, k)", GROUPED | {"k": floats(8, 1, 1)},
+        "fold-affine",
+        "a = ConvTranspose<group = 2>(x, g) y = Mul(a, k)",
+        GROUPED | {"k": floats(8, 1, 1)},
         result="ConvTranspose",
     ),
     "logic": Case(
@@ -88,33 +95,56 @@ CASES = {
         {"k": floats(8, 1, 1, low=0.5)},
     ),
     "min": Case("elementwise", "a = Tanh(x) y = Min(x, a)", target="orin"),
-    "slopes": Case("elementwise", "a = LeakyRelu<alpha = 0.1>(x) y = PRelu(a, k)", {"k": 3 * floats(8, 1, 1)}),
-    "hard": Case("elementwise", "a = Mul(x, k) b = HardSwish(a) y = HardSigmoid(b)", {"k": np.float32(5)}, opset=14),
+    "slopes": Case(
+        "elementwise", "a = LeakyRelu<alpha = 0.1>(x) y = PRelu(a, k)", {"k": 3 * floats(8, 1, 1)}
+    ),
+    "hard": Case(
+        "elementwise", "a = Mul(x, k) b = HardSwish(a) y = HardSigmoid(b)", {"k": np.float32(5)}, opset=14
+    ),
     "clips": Case(
-        "elementwise", "a = Clip<min = -0.3>(x) b = Clip<min = -0.2, max = 0.9>(a) y = Clip<min = 0.0, max = 0.5>(b)", opset=9
+        "elementwise",
+        "a = Clip<min = -0.3>(x) b = Clip<min = -0.2, max = 0.9>(a) y = Clip<min = 0.0, max = 0.5>(b)",
+        opset=9,
     ),
     "global average": Case("pool", "y = GlobalAveragePool(x)", result="AveragePool"),
     "global average of primes": Case("pool", "y = GlobalAveragePool(x)", shape=(2, 4, 13, 67)),
     "global max": Case("pool", "a = Add(x, k) y = GlobalMaxPool(a)", {"k": np.float32(-2)}, (2, 4, 19, 20)),
     "sum of a map": Case("pool", "y = ReduceSum(x, axes)", {"axes": ints(-1, -2)}, (2, 4, 11, 12)),
     "tiles": Case(
-        "pool", "y = AveragePool<kernel_shape = [12, 10], strides = [12, 10]>(x)", shape=(1, 4, 29, 30),
+        "pool",
+        "y = AveragePool<kernel_shape = [12, 10], strides = [12, 10]>(x)",
+        shape=(1, 4, 29, 30),
         result="AveragePool AveragePool",
     ),
     "wide max": Case(
-        "pool", "y = MaxPool<kernel_shape = [17, 9], strides = [2, 1], pads = [8, 4, 3, 1]>(x)", shape=(1, 4, 20, 20)
+        "pool",
+        "y = MaxPool<kernel_shape = [17, 9], strides = [2, 1], pads = [8, 4, 3, 1]>(x)",
+        shape=(1, 4, 20, 20),
     ),
-    "wide average": Case("pool", "y = AveragePool<kernel_shape = [9, 9]>(x)", shape=(1, 4, 12, 12), result="Conv"),
+    "wide average": Case(
+        "pool", "y = AveragePool<kernel_shape = [9, 9]>(x)", shape=(1, 4, 12, 12), result="Conv"
+    ),
     "average without padding": Case(
         "average-padding", f"y = AveragePool<kernel_shape = [3, 3], strides = [2, 1], {SAME}>(x)"
     ),
     "resize by sizes": Case(
-        "resize", 'y = Resize<mode = "linear">(x, , , sizes)', {"sizes": ints(2, 8, 12, 18)}, target="orin", result="Resize"
+        "resize",
+        'y = Resize<mode = "linear">(x, , , sizes)',
+        {"sizes": ints(2, 8, 12, 18)},
+        target="orin",
+        result="Resize",
     ),
     "resize of one pixel": Case(
-        "resize", 'y = Upsample<mode = "linear">(x, s)', {"s": np.float32([1, 1, 9, 9])}, (1, 4, 1, 1), "orin", 9
+        "resize",
+        'y = Upsample<mode = "linear">(x, s)',
+        {"s": np.float32([1, 1, 9, 9])},
+        (1, 4, 1, 1),
+        "orin",
+        9,
     ),
-    "resize on xavier": Case("resize", "y = Resize(x, , s)", {"s": np.float32([1, 1, 2, 3])}, result="ConvTranspose"),
+    "resize on xavier": Case(
+        "resize", "y = Resize(x, , s)", {"s": np.float32([1, 1, 2, 3])}, result="ConvTranspose"
+    ),
     "deconvolution": Case(
         "deconvolution",
         f"y = ConvTranspose<group = 2, strides = [2, 2], output_padding = [1, 1], {SAME}>(x, w, b)",
@@ -123,17 +153,22 @@ CASES = {
     ),
     "dilated deconvolution": Case(
         "deconvolution",
-        "y = ConvTranspose<dilations = [2, 1], strides = [2, 2], output_padding = [1, 0], pads = [1, 0, 0, 1]>(x, w)",
+        "y = ConvTranspose<dilations = [2, 1], strides = [2, 2], "
+        "output_padding = [1, 0], pads = [1, 0, 0, 1]>(x, w)",
         DENSE,
         target="orin",
         result="ConvTranspose Slice",
     ),
     "dilation": Case(
-        "dilation", "y = Conv<group = 8, dilations = [4, 3], pads = [4, 3, 4, 3]>(x, d)", DEPTHWISE, result="Conv"
+        "dilation",
+        "y = Conv<group = 8, dilations = [4, 3], pads = [4, 3, 4, 3]>(x, d)",
+        DEPTHWISE,
+        result="Conv",
     ),
     "classifier": Case(
         "4d",
-        "f = Flatten(x) a = Gemm<alpha = 0.5, beta = 2.0>(f, m, b) r = Relu(a) c = MatMul(r, n) e = Add(c, k) y = Softmax(e)",
+        "f = Flatten(x) a = Gemm<alpha = 0.5, beta = 2.0>(f, m, b) r = Relu(a) "
+        "c = MatMul(r, n) e = Add(c, k) y = Softmax(e)",
         {"m": floats(288, 5), "b": floats(5), "n": floats(5, 3), "k": floats(1, 3)},
         target="orin",
         result="Conv Relu Conv Softmax Flatten",
@@ -161,7 +196,8 @@ CASES = {
     ),
     "shuffle between groups": Case(
         "fold-weights",
-        f"a = Conv<group = 2>(x, g) {shuffle('a', 's')} b = Conv<group = 8, {SAME}>(s, d, k) r = Relu(b) y = Conv<group = 2>(r, g)",
+        f"a = Conv<group = 2>(x, g) {shuffle('a', 's')} b = Conv<group = 8, {SAME}>(s, d, k) "
+        "r = Relu(b) y = Conv<group = 2>(r, g)",
         SHUFFLE | GROUPED | DEPTHWISE | {"k": floats(8)},
         result="Conv Conv Relu Conv",
     ),
@@ -174,28 +210,45 @@ CASES = {
     ),
     "space to depth": Case("shuffle", "y = SpaceToDepth<blocksize = 2>(x)", result="Conv"),
     "depth to space": Case("shuffle", "y = DepthToSpace<blocksize = 2>(x)", result="ConvTranspose"),
-    "pixel shuffle": Case("shuffle", 'y = DepthToSpace<blocksize = 2, mode = "CRD">(x)', result="ConvTranspose"),
+    "pixel shuffle": Case(
+        "shuffle", 'y = DepthToSpace<blocksize = 2, mode = "CRD">(x)', result="ConvTranspose"
+    ),
     "focus": Case(
-        "join", f"{FOCUS} c = Concat<axis = 1>(p0, p1, p2, p3) y = Conv<{SAME}>(c, w)", FOCUS_WEIGHTS, (2, 3, 8, 10), result="Conv"
+        "join",
+        f"{FOCUS} c = Concat<axis = 1>(p0, p1, p2, p3) y = Conv<{SAME}>(c, w)",
+        FOCUS_WEIGHTS,
+        (2, 3, 8, 10),
+        result="Conv",
     ),
     "gather": Case(
-        "fold-weights", "g = Gather<axis = 1>(x, i) r = Relu(g) y = Conv(r, w)",
-        {"i": ints(5, -1, 0), "w": floats(4, 3, 3, 3)}, result="Relu Conv",
+        "fold-weights",
+        "g = Gather<axis = 1>(x, i) r = Relu(g) y = Conv(r, w)",
+        {"i": ints(5, -1, 0), "w": floats(4, 3, 3, 3)},
+        result="Relu Conv",
     ),
     "split after a dense layer": Case(
-        "fold-filters", "a = Conv(x, w) r = Relu(a) y, z = Split<axis = 1>(r, sizes)",
-        DENSE | {"sizes": ints(3, 5)}, result="Conv Relu Conv Relu", outputs="y, z",
+        "fold-filters",
+        "a = Conv(x, w) r = Relu(a) y, z = Split<axis = 1>(r, sizes)",
+        DENSE | {"sizes": ints(3, 5)},
+        result="Conv Relu Conv Relu",
+        outputs="y, z",
     ),
     "shortcut of zeros": Case(
         "selection",
         "s = Slice(x, first, last, axes, steps) y = Pad(s, pads)",
-        {"first": ints(6, 1, 0), "last": ints(1, 5, 9), "axes": ints(1, 2, 3), "steps": ints(-2, 1, 2),
-         "pads": ints(0, 2, 0, 0, 0, 1, 0, 0)},
+        {
+            "first": ints(6, 1, 0),
+            "last": ints(1, 5, 9),
+            "axes": ints(1, 2, 3),
+            "steps": ints(-2, 1, 2),
+            "pads": ints(0, 2, 0, 0, 0, 1, 0, 0),
+        },
         result="Conv",
     ),
     "channel sums": Case(
         "channel-sum",
-        "a = CumSum(x, axis) b = CumSum<reverse = 1, exclusive = 1>(a, axis) t = Tanh(b) y = ReduceMean<axes = [1]>(t)",
+        "a = CumSum(x, axis) b = CumSum<reverse = 1, exclusive = 1>(a, axis) "
+        "t = Tanh(b) y = ReduceMean<axes = [1]>(t)",
         {"axis": np.int64(1)},
         result="Conv Tanh Conv",
     ),
@@ -206,7 +259,11 @@ CASES = {
         "buffer", f"y = Conv<group = 4, {SAME}>(x, w)", {"w": floats(4, 50, 3, 3)}, (1, 200, 2, 500), "orin"
     ),
     "as large as one that was refused": Case(
-        "buffer", f"y = Conv<{SAME}>(x, w)", {"w": floats(2, 512, 3, 3)}, (1, 512, 2, 160), "orin",
+        "buffer",
+        f"y = Conv<{SAME}>(x, w)",
+        {"w": floats(2, 512, 3, 3)},
+        (1, 512, 2, 160),
+        "orin",
         result="Slice Conv Slice Conv Add",
     ),
     **{f"depthwise {channels}": depthwise(channels) for channels in (66, 68, 96, 1024)},
@@ -221,7 +278,7 @@ CASES = {
     "gru": recurrence("GRU", 3, ""),
     "gru, reset late": recurrence("GRU", 3, ", linear_before_reset = 1", initial=", , h"),
     "lstm": recurrence("LSTM", 4, ', direction = "bidirectional"', 2, ", , h, h"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)

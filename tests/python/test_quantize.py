@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 import pytest
+
 from harness import assert_close, floats, ints, run_in_onnx_runtime
 from rewriting import constants, explained, nodes_under, operators, refusal, rewrite, saved, typed_model
 

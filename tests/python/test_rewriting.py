@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+
 from harness import assert_close, floats, ints, run_in_onnx_runtime
 from rewriting import refusal, rewrite, saved, typed_model
 
@@ -96,8 +97,10 @@ OLD_FORMS = {
     9: 'u = Upsample<mode = "linear">(x, grow) z = LogSoftmax<axis = 3>(u)',
     10: "z = Resize(x, shrink)",
     11: """r = Resize<mode = "linear">(x, none, none, sizes)
-           z = If(flag) <then_branch = yes () => (float[1, 4, 9] t) { t = ReduceSum<axes = [3], keepdims = 0>(r) },
-                         else_branch = no () => (float[1, 4, 9] e) { m = ReduceMax<axes = [3]>(r) e = Squeeze<axes = [3]>(m) }>""",
+           z = If(flag) <
+               then_branch = yes () => (float[1, 4, 9] t) { t = ReduceSum<axes = [3], keepdims = 0>(r) },
+               else_branch = no () => (float[1, 4, 9] e) {
+                   m = ReduceMax<axes = [3]>(r) e = Squeeze<axes = [3]>(m) }>""",
 }
 
 

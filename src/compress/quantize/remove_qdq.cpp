@@ -266,6 +266,7 @@ class QdqRemover {
 
   /// The scale follows the tensor, if that has to take an output's name.
   std::string bypass(const EditNode& node) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the bypass changes the node.
     const std::string input = node.input(0);
     std::string kept = model_.bypass(node, input);
     if (kept != input && removed_.scales.contains(input)) {

@@ -97,6 +97,7 @@ const EditNode* fold_affine_into_conv(Editor& editor, const EditNode& node) {
   model.set_constant_input(*conv, 1, new_weights);
   model.set_constant_input(*conv, 2, new_bias);
   // The tensor that remains holds the node's values, so it has that name, as a calibration cache would.
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it outlives the node.
   const std::string output = node.output();
   model.remove(node);
   model.rename(conv->output(), output);

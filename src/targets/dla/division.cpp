@@ -181,7 +181,7 @@ Graph fallback_graph(const Graph& graph, std::span<const Unit> units, const Part
   return own;
 }
 
-Segment compile_for_host(Graph graph, const Job& job) {
+Segment compile_for_host(const Graph& graph, const Job& job) {
   BuildOptions options = job.options;
   options.device = job.host;
   options.target.clear();

@@ -56,7 +56,7 @@ std::vector<Part> arrange(const Graph& graph, std::span<const Unit> units, std::
 /// The part as a graph whose nodes hold their causes.
 Graph fallback_graph(const Graph& graph, std::span<const Unit> units, const Part& part);
 /// For this machine's GPU or CPU. The graph is simplified.
-Segment compile_for_host(Graph graph, const Job& job);
+Segment compile_for_host(const Graph& graph, const Job& job);
 /// Gives a cause to each of the segment's layers that lacks one, and keeps those of nodes that cost no layer.
 void complete_causes(const Graph& graph, std::span<const Unit> units, Part& part);
 

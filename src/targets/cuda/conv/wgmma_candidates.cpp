@@ -189,10 +189,10 @@ class WgmmaSearch {
          .write = [problem = problem_, tiling,
                    target = target_](Storage& into) { return write_wgmma(problem, tiling, target, into); },
          .kind = kind});
-    const auto fetched =
-        static_cast<double>(storage_.optimum(tiling.tiles(*problem_)) * steps *
-                            ((tiling.resident ? 0 : tiling.weight_bytes()) +
-                             tiling.loaded_pixels(*problem_) * tiling.row_bytes / (tiling.paired ? 2 : 1)));
+    const std::int64_t step_bytes =
+        (tiling.resident ? 0 : tiling.weight_bytes()) +
+        tiling.loaded_pixels(*problem_) * tiling.row_bytes / (tiling.paired ? 2 : 1);
+    const auto fetched = static_cast<double>(storage_.optimum(tiling.tiles(*problem_)) * steps * step_bytes);
     candidates.back().waste_us = waste_us(*problem_, candidates.back(), fetched);
   }
 

@@ -128,12 +128,11 @@ class CodeExecution : public StreamExecution {
     perform(stream_, addresses_, [&](const Launch& launch) {
       const auto add = [&] { add_launch(launch, stream_, addresses_); };
       add();
-      const auto [entry, is_new] = measured.try_emplace(&launch);
-      if (is_new)
+      if (!measured.contains(&launch))
         keeping_results(launch, [&] {
-          entry->second = stream_.time_repeated(kRepeats, std::max(3, count / kRepeats), add);
+          measured[&launch] = stream_.time_repeated(kRepeats, std::max(3, count / kRepeats), add);
         });
-      times.at(launch.layer) += entry->second / 1000;
+      times.at(launch.layer) += measured.at(&launch) / 1000;
     });
     stream_.fill(state_.address(), 0, kStateBytes);
     stream_.wait();

@@ -178,7 +178,7 @@ Segment fallback_segment(Graph graph, const std::string& prefix, const Job& job)
   simplify(graph);
   Segment segment = describe_on_gpu(graph, prefix, job);
   if (job.options.plan_only) return segment;
-  const Segment host = compile_for_host(std::move(graph), job);
+  const Segment host = compile_for_host(graph, job);
   segment.arena_bytes = host.arena_bytes;
   segment.live_bytes = host.live_bytes;
   segment.program = to_record(host);

@@ -41,7 +41,7 @@ class SdpStages {
   /// The two operands of a stage share one way of being read, so a tensor has a stage to itself.
   std::size_t take(Unit unit, Stages allowed, bool is_tensor);
   void set_tensor(std::size_t stage, const View& tensor);
-  void set_constants(std::size_t stage, Unit unit, std::span<const double> numbers);
+  void set_constants(std::size_t index, Unit unit, std::span<const double> numbers);
 
   const Hardware& hardware_;
   bool is_integer_;

@@ -17,14 +17,14 @@ struct Format {
   bool is_integer() const { return precision != Precision::Fp16; }
   /// No value that it holds is larger.
   double magnitude() const;
-  auto operator<=>(const Format&) const = default;
+  auto operator<=>(const Format&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 struct Extent {
   Field channels = 1, height = 1, width = 1;
 
   Field pixels() const { return height * width; }
-  auto operator<=>(const Extent&) const = default;
+  auto operator<=>(const Extent&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 struct Interval {

@@ -23,7 +23,7 @@ struct KernelShape {
   Field count = 0, height = 0, width = 0, channels = 0;
 
   Field elements() const { return height * width * channels; }
-  auto operator<=>(const KernelShape&) const = default;
+  auto operator<=>(const KernelShape&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 KernelShape kernel_shape(const Conv& conv);
 

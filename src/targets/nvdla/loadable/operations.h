@@ -17,7 +17,7 @@ using Field = std::int64_t;
 struct Address {
   Field memory = -1, offset = 0;
 
-  auto operator<=>(const Address&) const = default;
+  auto operator<=>(const Address&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 /// A wire leads to or from the neighbouring engine, and has no address.
