@@ -126,11 +126,11 @@ TEST(Blocks, SayWhyTheyStayApart) {
 TEST(Blocks, OfNearlyEqualWidthsShareOneKernel) {
   if (!can_compile_for_emulator()) GTEST_SKIP() << "the sources are not here";
   const auto build = [](GraphBuilder& g) -> Values {
-    const ValueId x = g.input({1, 32, 2, 8});
+    const ValueId x = g.conv(g.input({1, 8, 2, 8}), {32});
     Values outputs;
     for (const auto& [first, middle] : {std::pair(5, 11), {13, 7}, {16, 16}}) {
       const ValueId narrow = g.relu(g.conv(g.relu(g.conv(x, {first, {{1}}})), {middle}));
-      outputs.push_back(g.conv(narrow, {32, {{1}}}));
+      outputs.push_back(g.conv(g.conv(narrow, {32, {{1}}})));
     }
     return outputs;
   };

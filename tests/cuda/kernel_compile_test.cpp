@@ -45,6 +45,7 @@ TEST_P(Compiles, Convolutions) {
       std::vector<const cuda::Candidate*> own;
       for (const cuda::Candidate& candidate : job.candidates)
         if (GetParam() != 90 || !candidate.label.starts_with("mma")) own.push_back(&candidate);
+      if (own.empty()) continue;
       for (std::size_t i = turn * 7 % std::min<std::size_t>(own.size(), 29); i < own.size();
            i += GetParam() == 90 ? 29 : own.size()) {
         SCOPED_TRACE(fmt::format("{} {}", layer.name, name_of(precision)));
