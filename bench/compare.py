@@ -5,7 +5,6 @@ FP32, with the same threads. Both are timed with the data on the device. Exits 1
 """
 
 import argparse
-import contextlib
 import itertools
 import json
 import multiprocessing
@@ -115,9 +114,11 @@ class Comparison:
     def estimate(self, row: Row) -> None:
         shape = self.batch_of(row)[0].shape
         flags = [*self.build_flags(row, shape), "--no-tune", "--no-run", "--json", "-"]
-        # A model that cannot be planned fails again when it is built, and says why there.
-        with contextlib.suppress(PumiceError):
+        try:
             plan = json.loads(self.pumice("explain", *flags))
+        except PumiceError as error:
+            print(f"{row.model}:{row.batch} has no estimate: {error}", file=sys.stderr, flush=True)
+        else:
             row.estimated_ms, row.roofline_ms = plan["time_ms"], roofline_ms(plan)
 
     def time_onnx_runtime(self, row: Row) -> None:
