@@ -102,7 +102,7 @@ class OpsetRaiser {
     proto::NodeProto& node = *nodes.Add();
     node.set_name(names_.new_name(node_.name + "_" + suffix));
     node.set_op_type(op_type);
-    node.mutable_input()->Assign(inputs.begin(), inputs.end());
+    *node.mutable_input() = {inputs.begin(), inputs.end()};
     node.add_output(names_.new_name(node.name() + "_output"));
     return node;
   }

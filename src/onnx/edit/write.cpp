@@ -87,8 +87,8 @@ void ModelWriter::write_node(const Model::Entry& entry, proto::NodeProto& to) {
     import_domain(node.domain, to_.proto);
   }
   if (node.doc != as_read.doc) to.set_doc_string(node.doc);
-  to.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
-  to.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
+  *to.mutable_input() = {node.inputs.begin(), node.inputs.end()};
+  *to.mutable_output() = {node.outputs.begin(), node.outputs.end()};
   write_attributes(node, as_read, to);
 
   const auto value = model_.node_values_.find(node.id);
