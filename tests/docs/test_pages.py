@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -49,6 +50,13 @@ def test_every_command_and_flag_is_described():
     assert missing_from((ROOT / "docs/cli.md").read_text(), [f"pumice {name}" for name in commands]) == []
     flags = {flag for name in commands for flag in re.findall(r"(?m)^  (?:-\w,)?(--[a-z-]+)", help_of(name))}
     assert missing_from("".join(page.read_text() for page in PAGES), flags) == []
+
+
+def test_the_api_references_are_current(tmp_path):
+    subprocess.run([sys.executable, ROOT / "scripts/api-reference", tmp_path], check=True)
+    for name in "python-reference.md", "cpp-reference.md":
+        is_current = (tmp_path / name).read_text() == (ROOT / "docs" / name).read_text()
+        assert is_current, f"docs/{name} is out of date: run .venv/bin/python scripts/api-reference"
 
 
 def test_every_script_and_part_is_described():

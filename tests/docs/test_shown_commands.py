@@ -15,7 +15,7 @@ from harness import ROOT
 from manual import all_blocks, blocks_in, programs_of
 from manual_files import PRELUDE, write_files
 
-RUN, NOT_COMMANDS = {"sh", "python"}, {"cpp", "cmake", "json", "jsonc", "text"}
+RUN, NOT_COMMANDS = {"sh", "python"}, {"cpp", "cmake", "json", "jsonc", "pyi", "text"}
 # Only these start, so that a new line of the manual cannot make CI install or fetch anything.
 PROGRAMS = {"pumice", "pumice-trtexec", "build/pumice", "build/pumice-trtexec", "c++"}
 

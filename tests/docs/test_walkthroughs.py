@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 
 import pumice
 from harness import ROOT, assert_close, floats, run_in_onnx_runtime
+from manual import all_blocks
 
 FOLDER = ROOT / "examples/walkthroughs"
 
@@ -59,6 +61,12 @@ def test_with_no_folder_nothing_is_left(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert "$ pumice explain" in walk("sparse_orin")
     assert os.listdir() == []
+
+
+def test_the_readme_quotes_what_explain_prints():
+    (quote,) = [block for block in all_blocks() if block.page == "README.md" and block.language == "text"]
+    parts = [re.escape(" ".join(part.split())) for part in quote.text.split("...\n")]
+    assert re.search(".*".join(parts), walk("sparse_orin"))
 
 
 def test_sparse_orin():
