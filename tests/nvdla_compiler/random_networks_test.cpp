@@ -101,7 +101,7 @@ class RandomNetwork {
 TEST(NvdlaRandomNetworks, MatchTheReferenceOnEveryConfiguration) {
   constexpr std::uint64_t kNetworks = 200;
   const std::uint64_t first =
-      GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() * kNetworks : 0;
+      testing::GTEST_FLAG(shuffle) ? testing::UnitTest::GetInstance()->random_seed() * kNetworks : 0;
   const std::vector<Setting> settings = every_setting();
   for (std::uint64_t seed = first; seed < first + kNetworks; ++seed) {
     const Setting& setting = settings[seed % settings.size()];
