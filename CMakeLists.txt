@@ -57,7 +57,8 @@ target_link_libraries(pumice_runtime PUBLIC $<BUILD_INTERFACE:fmt::fmt> $<BUILD_
                       PRIVATE ${CMAKE_DL_LIBS})
 
 add_library(pumice_compiler SHARED)
-pumice_sources(pumice_compiler src/passes src/reference src/plan src/compress src/verify)
+pumice_sources(pumice_compiler src/reference src/passes src/passes/precision src/targets/common src/compress
+               src/verify)
 target_link_libraries(pumice_compiler PUBLIC pumice_runtime)
 
 foreach(library pumice_runtime pumice_compiler)

@@ -7,7 +7,7 @@
 
 #include "onnx/import.h"
 #include "passes/passes.h"
-#include "plan/calibrated_scales.h"
+#include "passes/precision/calibrated_scales.h"
 #include "pumice/calibrate.h"
 #include "targets/nvdla/compiler/compiler.h"
 

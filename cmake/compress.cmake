@@ -1,7 +1,7 @@
 # The functions that rewrite ONNX files.
 pumice_sources(pumice_onnx src/onnx/edit)
 pumice_sources(pumice_compiler src/compress/rewrite src/compress/quantize src/compress/prune
-               src/compress/dla_prepare src/compress/eval)
+               src/compress/eval src/dla_prepare)
 
 # Pruning's linear algebra. Only one file includes it.
 find_package(Eigen3 REQUIRED NO_MODULE)

@@ -30,7 +30,8 @@ if(PUMICE_FUZZ)
   # Only what it needs, since instrumented code is slow to compile.
   add_executable(pumice-fuzz-loadable tests/fuzz/fuzz_loadable.cpp tests/nvdla/hand_built.cpp
                                       tests/nvdla/random_sample.cpp src/base/cast.cpp src/base/errors.cpp
-                                      src/base/numbers.cpp src/base/tensor.cpp src/base/text.cpp)
+                                      src/base/numbers.cpp src/base/parallel.cpp src/base/tensor.cpp
+                                      src/base/text.cpp)
   target_include_directories(pumice-fuzz-loadable PRIVATE include src tests)
   target_link_libraries(pumice-fuzz-loadable PRIVATE pumice_nvdla_loadable pumice_nvdla_simulator fmt::fmt)
   target_link_options(pumice-fuzz-loadable PRIVATE -fsanitize=fuzzer)

@@ -8,7 +8,7 @@
 #include "io/input_file.h"
 #include "io/sample_set.h"
 #include "open_model.h"
-#include "plan/precision.h"
+#include "passes/precision/precision.h"
 #include "shared_engine.h"
 #include "targets/dla/profiles/profile.h"
 

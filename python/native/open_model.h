@@ -1,8 +1,8 @@
 // An ONNX file or an engine under its options.
 #pragma once
 
-#include "api/model_state.h"
 #include "base/source_files.h"
+#include "frontend/model_state.h"
 #include "options.h"
 
 namespace pumice::python {

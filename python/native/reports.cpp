@@ -1,8 +1,8 @@
 // Benchmarks, explanations and verifications, as the command line writes them.
 #include "api/engine_inputs.h"
-#include "api/explain.h"
 #include "arrays.h"
 #include "cli/terminal.h"
+#include "frontend/explain.h"
 #include "options.h"
 #include "report/benchmark.h"
 #include "report/classes.h"

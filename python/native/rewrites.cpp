@@ -1,7 +1,7 @@
 // The commands that rewrite an ONNX file, and the one that scores the result.
-#include "api/evaluation.h"
 #include "api/option_text.h"
 #include "cli/prune_command.h"
+#include "frontend/evaluation.h"
 #include "open_model.h"
 #include "pumice/dla_prepare.h"
 #include "pumice/quantize.h"

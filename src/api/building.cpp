@@ -1,5 +1,6 @@
 #include "api/building.h"
 
+#include "api/compile.h"
 #include "api/refitting.h"
 #include "api/widening.h"
 #include "base/errors.h"
@@ -7,7 +8,6 @@
 #include "base/text.h"
 #include "engine/container.h"
 #include "onnx/model.h"
-#include "plan/compile.h"
 #include "pumice/build.h"
 #include "runtime/engine_state.h"
 #include "targets/dla/profiles/profile.h"

@@ -2,9 +2,9 @@
 
 #include "api/option_text.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "io/input_file.h"
 #include "io/sample_set.h"
-#include "report/table.h"
 #include "runtime/inputs.h"
 
 namespace pumice {
@@ -125,8 +125,8 @@ OpenSamples open_samples(const std::string& flag, const std::vector<std::string>
     if (!notice) continue;
     if (const std::vector<std::string>& skipped = entry->second.skipped_files(); !skipped.empty())
       notice(fmt::format("{} has {} and leaves out {}, such as {}", flag,
-                         report::counted(entry->second.size(), "sample"),
-                         report::counted(skipped.size(), "other file"), in_quotes(skipped.front())));
+                         counted(entry->second.size(), "sample"), counted(skipped.size(), "other file"),
+                         in_quotes(skipped.front())));
     if (entry->second.has_images())
       notice(fmt::format("images for {} are {}", in_quotes(entry->first),
                          io::preprocessing_text(*data.input, preprocessing)));

@@ -6,13 +6,13 @@
 #include <set>
 
 #include "api/building.h"
+#include "api/compile.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "onnx/import_parsed.h"
 #include "onnx/inputs.h"
 #include "onnx/limits.h"
 #include "onnx/port_options.h"
-#include "plan/compile.h"
 #include "runtime/engine_state.h"
 #include "runtime/inputs.h"
 

@@ -5,8 +5,8 @@
 #include "api/input_files.h"
 #include "api/option_text.h"
 #include "base/record_fields.h"
-#include "plan/precision.h"
-#include "targets/dla/profiles/profile.h"
+#include "base/targets.h"
+#include "passes/precision/precision.h"
 
 namespace pumice {
 namespace {
@@ -77,11 +77,11 @@ void reconcile_device(const Request& request, Device device_before, const std::s
   if (request.has("target")) {
     built.target = lower_case(request.options.target);
     if (built.target != target_before && !request.has("jetpack")) built.dla.jetpack.clear();
-    if (dla::is_dla_target(built.target) && (!request.has("device") || built.device == Device::Auto)) {
-      built.device = Device::Dla;
-    } else if (!request.has("device")) {
-      built.device = built.target == "cpu" ? Device::Cpu : Device::Cuda;
-    }
+    // Building refuses a name that is no target's.
+    const std::optional<NamedTarget> target = find_target(built.target);
+    const Device device = target ? target->device : Device::Cuda;
+    if (!request.has("device") || (device == Device::Dla && built.device == Device::Auto))
+      built.device = device;
   }
   if (built.device == Device::Dla) return;
   built.dla = {};

@@ -1,12 +1,13 @@
 #include "api/widening.h"
 
 #include "api/building.h"
+#include "api/probe_ranges.h"
 #include "api/refitting.h"
 #include "base/errors.h"
 #include "ir/half_range.h"
 #include "passes/passes.h"
-#include "plan/precision.h"
-#include "plan/tensor_ranges.h"
+#include "passes/precision/precision.h"
+#include "passes/precision/tensor_ranges.h"
 #include "runtime/engine_state.h"
 
 namespace pumice {

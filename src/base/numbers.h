@@ -14,6 +14,8 @@ constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b 
 constexpr std::int64_t round_up(std::int64_t a, std::int64_t step) { return ceil_div(a, step) * step; }
 /// The product. A negative size or an overflow is an error of bad input.
 std::int64_t element_count(std::span<const std::int64_t> shape);
+/// Of an even number of samples, it is the mean of the middle two. There must be a sample.
+double median_of(std::vector<double> samples);
 
 bool is_float(DataType type);
 bool is_signed_integer(DataType type);

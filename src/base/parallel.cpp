@@ -20,7 +20,7 @@ std::size_t usable_cores() {
 }  // namespace
 
 void run_in_parallel(std::size_t count, std::string_view stage, const Progress& progress,
-                     const std::function<void(std::size_t)>& task) {
+                     const std::function<void(std::size_t)>& task, std::size_t threads) {
   std::atomic<std::size_t> next = 0;
   std::atomic<std::int64_t> done = 0;
   std::mutex mutex;
@@ -38,10 +38,11 @@ void run_in_parallel(std::size_t count, std::string_view stage, const Progress& 
       if (!failure) failure = std::current_exception();
     }
   };
-  std::vector<std::thread> threads;
-  for (std::size_t i = 1; i < std::min(count, usable_cores()); ++i) threads.emplace_back(work, false);
+  if (threads == 0) threads = usable_cores();
+  std::vector<std::thread> others;
+  for (std::size_t i = 1; i < std::min(count, threads); ++i) others.emplace_back(work, false);
   work(true);
-  for (std::thread& thread : threads) thread.join();
+  for (std::thread& thread : others) thread.join();
   if (failure) std::rethrow_exception(failure);
   if (progress && count > 0) progress(stage, total, total);
 }

@@ -15,6 +15,8 @@ std::string in_quotes(std::string_view name);
 std::string shape_text(std::span<const std::int64_t> shape);
 /// "512 B", "3.1 MB".
 std::string bytes_text(double bytes);
+/// "1 layer", "2 layers".
+std::string counted(std::size_t count, std::string_view noun);
 std::string join(std::span<const std::string> parts, std::string_view separator);
 std::string lower_case(std::string_view text);
 

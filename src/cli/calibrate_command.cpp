@@ -34,8 +34,8 @@ void CalibrateCommand::run() const {
   if (output == "-") return;
   if (calibration.choice) print_result(report::paragraph("", calibration.choice->why));
   print_result(fmt::format("wrote {} to {}, by the {} method on {}\n",
-                           report::counted(calibration.scales.size(), "scale"), in_quotes(output),
-                           name_of(calibration.method), report::counted(samples.count, "sample")));
+                           counted(calibration.scales.size(), "scale"), in_quotes(output),
+                           name_of(calibration.method), counted(samples.count, "sample")));
 }
 
 }  // namespace pumice::cli

@@ -1,8 +1,8 @@
-#include "api/explain.h"
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/model.h"
 #include "cli/terminal.h"
+#include "frontend/explain.h"
 #include "report/comparison.h"
 
 namespace pumice::cli {

@@ -27,7 +27,7 @@ void LoadableRun::check_input_count(std::size_t count) const {
   if (count <= loadable().inputs.size()) return;
   bad_input("input-count",
             fmt::format("{} takes {}, but --input names {}", in_quotes(path_),
-                        report::counted(loadable().inputs.size(), "input"), count),
+                        counted(loadable().inputs.size(), "input"), count),
             "give one raw buffer for each input, in the order of their bind ids");
 }
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "api/engine_inputs.h"
-#include "api/model_state.h"
 #include "cli/flags.h"
 #include "cli/terminal.h"
+#include "frontend/model_state.h"
 
 namespace pumice::cli {
 

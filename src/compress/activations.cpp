@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/compile.h"
 #include "base/errors.h"
 #include "passes/rewriting.h"
-#include "plan/compile.h"
 #include "runtime/engine_state.h"
 
 namespace pumice {

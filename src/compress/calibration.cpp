@@ -2,15 +2,15 @@
 
 #include <cmath>
 
+#include "api/compile.h"
 #include "base/errors.h"
 #include "base/source_files.h"
 #include "base/text.h"
 #include "compress/eval/error_meter.h"
 #include "compress/histogram.h"
 #include "compress/rounding_noise.h"
-#include "plan/calibrated_scales.h"
-#include "plan/compile.h"
-#include "plan/tensor_ranges.h"
+#include "passes/precision/calibrated_scales.h"
+#include "passes/precision/tensor_ranges.h"
 #include "runtime/engine_state.h"
 
 namespace pumice {

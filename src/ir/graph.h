@@ -16,7 +16,7 @@ namespace pumice {
 enum class ValueId : int {};
 enum class NodeId : int {};
 
-/// How kernels look out for an FP16 overflow in a value: see plan/watch_overflow.h.
+/// How kernels look out for an FP16 overflow in a value: see passes/precision/watch_overflow.h.
 enum class OverflowWatch : std::uint8_t {
   None,
   Reads,     ///< An infinity or a NaN in it is reported as it is read, or as it leaves the graph.
@@ -37,8 +37,13 @@ struct Value {
 /// An ONNX node.
 struct Source {
   std::string name, op_type;
+  /// Its place in the order of lowering, since names need not be unique. It is not stored.
+  std::int64_t index = -1;
+  /// Those that a target's rules ask about, and that its primitives no longer show. They are not stored.
+  std::map<std::string, std::string> attributes = {};
 
-  bool operator==(const Source&) const = default;
+  /// Whether a report would show them alike.
+  bool operator==(const Source& other) const { return name == other.name && op_type == other.op_type; }
   void fields(auto&& visit) {
     visit("name", name);
     visit("op_type", op_type);
@@ -86,7 +91,7 @@ class Graph {
   std::vector<Symbol> symbols;
   /// About the model as a whole, and about nodes that have gone without a trace.
   std::vector<Decision> decisions;
-  /// As BuildOptions::ranges, but on seeded inputs: see plan/probe_ranges.h. It covers the subgraphs too.
+  /// As BuildOptions::ranges, but on seeded inputs: see api/probe_ranges.h. It covers the subgraphs too.
   std::map<std::string, float> seeded_ranges;
 
   ValueId add_input(std::string name, Type type);

@@ -3,28 +3,10 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/text.h"
 #include "ir/custom_operators.h"
 #include "onnx/limits.h"
-#include "targets/dla/profiles/operators.h"
 
 namespace pumice::onnx {
-namespace {
-
-std::string_view narrow_type_support(OperatorKind kind) {
-  switch (kind) {
-    case OperatorKind::Product: return "multiplies | multiplies";
-    case OperatorKind::Move: return "yes | yes";
-    case OperatorKind::Arithmetic:
-    case OperatorKind::Conversion: return "storage | storage";
-    case OperatorKind::Quantized: return "storage | yes";
-    case OperatorKind::Exact:
-    case OperatorKind::Control: break;
-  }
-  return "- | -";
-}
-
-}  // namespace
 
 const std::map<std::string_view, Operator>& all_operators() {
   static const std::map<std::string_view, Operator> table = [] {
@@ -75,22 +57,6 @@ Array lower_as(std::string_view name, const Call& call, Items inputs) {
 Array lower_with(std::string_view name, const Call& call, Items inputs, std::vector<Attribute> attributes) {
   const ModelNode node{.name = call.node.name, .outputs = {"result"}, .attributes = std::move(attributes)};
   return lower_as(name, {call.scope, call.builder, node, kNewestOpset}, std::move(inputs));
-}
-
-std::string operator_table_text() {
-  std::string text =
-      "| Operator | Opsets | FP16 | INT8 | DLA | Shape inputs | Limits |\n"
-      "|---|---|---|---|---|---|---|\n";
-  for (const auto& [name, each] : all_operators()) {
-    std::vector<std::string> inputs;
-    for (const int index : each.shape_inputs) inputs.push_back(std::to_string(index));
-    const bool is_standard = name.find(':') == std::string_view::npos;
-    text += fmt::format(
-        "| {} | {} | {} | {} | {} | {} |\n", name,
-        is_standard ? fmt::format("{}-{}", each.since, kNewestOpset) : std::to_string(each.since),
-        narrow_type_support(each.kind), dla::operator_support_text(name), join(inputs, ", "), each.limits);
-  }
-  return text;
 }
 
 }  // namespace pumice::onnx

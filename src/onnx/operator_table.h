@@ -104,7 +104,4 @@ Items lower_ignoring_nothing(const Operator& op, Call call);
 /// Refuses a model with operators that Pumice lacks, and lists them all.
 void check_operators(const Model& model);
 
-/// The table of docs/operators.md.
-std::string operator_table_text();
-
 }  // namespace pumice::onnx

@@ -127,7 +127,7 @@ void Scope::lower_node(const ModelNode& node) {
   const auto opset = opsets_.find(node.domain);
   Call call{*this, builder_, node, opset == opsets_.end() ? 0 : opset->second};
   for (const std::string& name : node.inputs) call.inputs.push_back(find(name));
-  builder_.begin_node({.sources = {{prefix_ + node.name, node.op_type}}});
+  builder_.begin_node({.sources = {{prefix_ + node.name, node.op_type, import.nodes_lowered}}});
   try {
     const Items results = apply_operator(call);
     for (int i = 0; i < call.output_count(); ++i) {

@@ -128,7 +128,7 @@ Statistics statistics_of(std::vector<double> samples) {
   std::sort(samples.begin(), samples.end());
   const std::size_t count = samples.size();
   return {.min = samples.front(),
-          .median = (samples[(count - 1) / 2] + samples[count / 2]) / 2,
+          .median = median_of(samples),
           .mean = std::accumulate(samples.begin(), samples.end(), 0.0) / static_cast<double>(count),
           .p99 = p99,
           .max = samples.back()};

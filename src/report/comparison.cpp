@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/disjoint_sets.h"
 #include "base/text.h"
 #include "report/summary.h"
 #include "report/table.h"
@@ -15,21 +16,6 @@ namespace pumice::report {
 namespace {
 
 constexpr std::size_t kMatchesShown = 15, kOddLayersShown = 8;
-
-/// Sets of layers, where those of the second engine are numbered after those of the first.
-class LayerSets {
- public:
-  explicit LayerSets(std::size_t count) : parent_(count) { std::iota(parent_.begin(), parent_.end(), 0); }
-
-  std::size_t root(std::size_t layer) {
-    while (parent_[layer] != layer) layer = parent_[layer] = parent_[parent_[layer]];
-    return layer;
-  }
-  void unite(std::size_t a, std::size_t b) { parent_[root(b)] = root(a); }
-
- private:
-  std::vector<std::size_t> parent_;
-};
 
 std::vector<std::size_t> layers_with_weights(const std::vector<Layer>& layers) {
   std::vector<std::size_t> indices;
@@ -41,12 +27,12 @@ std::vector<std::size_t> layers_with_weights(const std::vector<Layer>& layers) {
 
 /// By the names of their nodes. Two exports may name them differently, and then layers with weights go in
 /// order.
-LayerSets line_up_layers(const std::vector<Layer>& first, const std::vector<Layer>& second) {
+DisjointSets line_up_layers(const std::vector<Layer>& first, const std::vector<Layer>& second) {
   std::multimap<std::string, std::size_t> first_by_node;
   for (std::size_t i = 0; i < first.size(); ++i) {
     for (const std::string& node : first[i].nodes) first_by_node.emplace(node, i);
   }
-  LayerSets by_name(first.size() + second.size());
+  DisjointSets by_name(first.size() + second.size());
   std::size_t named_alike = 0;
   for (std::size_t j = 0; j < second.size(); ++j) {
     bool is_matched = false;
@@ -59,7 +45,7 @@ LayerSets line_up_layers(const std::vector<Layer>& first, const std::vector<Laye
   const std::vector<std::size_t> ours = layers_with_weights(first), theirs = layers_with_weights(second);
   if (2 * named_alike >= std::min(first.size(), second.size()) || ours.size() != theirs.size())
     return by_name;
-  LayerSets by_order(first.size() + second.size());
+  DisjointSets by_order(first.size() + second.size());
   for (std::size_t i = 0; i < ours.size(); ++i) by_order.unite(ours[i], first.size() + theirs[i]);
   return by_order;
 }
@@ -188,7 +174,7 @@ std::string odd_layers_text(const Explanation& explanation, std::string_view whi
 }  // namespace
 
 Comparison compare(Explanation first, Explanation second) {
-  LayerSets sets = line_up_layers(first.layers, second.layers);
+  DisjointSets sets = line_up_layers(first.layers, second.layers);
   std::map<std::size_t, LayerMatch> by_root;
   std::size_t number = 0;
   for (const int side : {0, 1}) {

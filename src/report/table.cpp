@@ -98,8 +98,4 @@ std::string time_text(double ms) {
   return fmt::format("{:.{}f} {}", value, decimals, unit);
 }
 
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 }  // namespace pumice::report

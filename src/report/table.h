@@ -27,7 +27,4 @@ std::string paragraph(std::string_view lead, std::string_view text);
 /// Three significant digits, in the unit that suits: "12.3 us", "1.23 ms", "1.23 s".
 std::string time_text(double ms);
 
-/// "1 layer", "2 layers".
-std::string counted(std::size_t count, std::string_view noun);
-
 }  // namespace pumice::report

@@ -8,7 +8,6 @@
 #include "ir/draw_symbols.h"
 #include "runtime/engine_state.h"
 #include "runtime/inputs.h"
-#include "targets/cuda/runtime/code.h"
 
 namespace pumice {
 namespace {
@@ -111,7 +110,7 @@ std::unique_ptr<Program> EngineState::load_segment(const Segment& segment) const
   try {
     // That includes a segment for a Jetson's GPU.
     if (is_for_dla && segment.target == plan().target) return dla::load(segment, options);
-    return segment.device == Device::Cuda ? cuda::load(segment, options) : cpu::load(segment, options);
+    return load_program(segment, options);
   } catch (const Error& error) {
     // What falls back from a DLA can be built again for the CPU.
     const bool can_rebuild =
@@ -218,8 +217,7 @@ const Metadata& Engine::metadata() const { return state_->file.metadata; }
 
 std::int64_t Engine::arena_bytes() const {
   const std::int64_t planned = most_of_profiles(state_->file, &Segment::arena_bytes);
-  return device() == Device::Cuda ? round_up(planned, cuda::kBufferAlignment) + cuda::kReadSlackBytes
-                                  : planned;
+  return device() == Device::Cuda ? cuda::arena_bytes(planned) : planned;
 }
 
 std::int64_t Engine::live_bytes() const { return most_of_profiles(state_->file, &Segment::live_bytes); }

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "runtime/engine_state.h"
 #include "runtime/inputs.h"
-#include "targets/cuda/runtime/pinned_pool.h"
 
 namespace pumice {
 namespace {
@@ -29,9 +28,7 @@ std::vector<Context> contexts_for_depth(const Engine& engine, int depth) {
   return contexts;
 }
 
-Tensor pinned_like(const Tensor& plain, const std::string& name, int gpu_index) {
-  const cuda::Gpu gpu = cuda::Gpu::open(gpu_index);
-  const cuda::Gpu::Scope scope(gpu);
+Tensor pinned_like(const Tensor& plain, const std::string& name, int gpu) {
   const std::size_t size = plain.bytes().size();
   const std::optional<Bytes> bytes = cuda::allocate_pinned(gpu, size);
   if (!bytes)

@@ -94,11 +94,20 @@ namespace cuda {
 std::vector<DeviceStatus> status();
 /// Of NVRTC, which building needs and running does not.
 DeviceStatus compiler_status();
+/// The memory that a caller's arena needs for activations of `planned_bytes`.
+std::int64_t arena_bytes(std::int64_t planned_bytes);
+/// Host memory that the GPU of this number copies at its bus's speed. Nothing if the driver refuses.
+std::optional<Bytes> allocate_pinned(int gpu, std::size_t bytes);
 std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& options);
 }  // namespace cuda
 
 namespace dla {
 std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& options);
 }  // namespace dla
+
+/// For a segment that holds a program for this machine's CPU or GPU.
+inline std::unique_ptr<Program> load_program(const Segment& segment, const ProgramOptions& options) {
+  return (segment.device == Device::Cuda ? cuda::load : cpu::load)(segment, options);
+}
 
 }  // namespace pumice

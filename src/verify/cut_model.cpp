@@ -5,8 +5,8 @@
 
 #include "base/errors.h"
 #include "ir/node_symbols.h"
+#include "ir/subgraphs.h"
 #include "passes/rewriting.h"
-#include "plan/subgraphs.h"
 
 namespace pumice::verifying {
 namespace {

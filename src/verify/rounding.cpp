@@ -6,8 +6,8 @@
 #include <numeric>
 #include <random>
 
+#include "passes/precision/precision.h"
 #include "passes/rewriting.h"
-#include "plan/precision.h"
 #include "reference/interpreter.h"
 
 namespace pumice::verifying {

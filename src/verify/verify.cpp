@@ -8,7 +8,7 @@
 #include "io/seeded_input.h"
 #include "ir/draw_symbols.h"
 #include "passes/passes.h"
-#include "plan/sparsity.h"
+#include "passes/sparsity.h"
 #include "runtime/inputs.h"
 #include "runtime/plan_execution.h"
 #include "verify/check_run.h"

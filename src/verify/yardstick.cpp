@@ -2,9 +2,9 @@
 
 #include <map>
 
+#include "api/compile.h"
 #include "base/interruption.h"
 #include "passes/passes.h"
-#include "plan/compile.h"
 #include "reference/interpreter.h"
 #include "runtime/engine_state.h"
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "api/model_state.h"
+#include "frontend/model_state.h"
 
 namespace pumice::wrapping {
 

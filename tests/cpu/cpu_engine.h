@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <random>
 
-#include "plan/compile.h"
+#include "api/compile.h"
 #include "reference/interpreter.h"
 #include "runtime/engine_state.h"
 #include "support/graph_builder.h"

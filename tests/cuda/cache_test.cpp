@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "api/compile.h"
 #include "base/files.h"
-#include "plan/compile.h"
 #include "reference/interpreter.h"
 #include "runtime/engine_state.h"
 #include "support/graph_builder.h"

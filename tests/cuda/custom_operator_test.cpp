@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 
+#include "api/compile.h"
 #include "cuda/emulator.h"
 #include "cuda/gpu_bench.h"
 #include "ir/custom_operators.h"
-#include "plan/compile.h"
 #include "reference/interpreter.h"
 #include "runtime/program.h"
 #include "support/graph_builder.h"

@@ -4,9 +4,9 @@
 
 #include <gtest/gtest.h>
 
+#include "api/compile.h"
 #include "cuda/emulator.h"
 #include "cuda/gpu_bench.h"
-#include "plan/compile.h"
 #include "reference/interpreter.h"
 #include "support/cases.h"
 

@@ -6,10 +6,10 @@
 #include <bit>
 #include <cmath>
 
+#include "api/compile.h"
 #include "cuda/emulator.h"
 #include "cuda/gpu_bench.h"
 #include "ir/run_checks.h"
-#include "plan/compile.h"
 #include "support/graph_builder.h"
 #include "support/scratch.h"
 #include "support/tensors.h"

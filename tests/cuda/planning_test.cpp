@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "api/compile.h"
 #include "cuda/gpu_bench.h"
-#include "plan/compile.h"
 #include "support/graph_builder.h"
 #include "support/scratch.h"
 

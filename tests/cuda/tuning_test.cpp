@@ -4,7 +4,7 @@
 #include "cuda/emulator.h"
 #include "cuda/gpu_bench.h"
 #include "passes/passes.h"
-#include "plan/precision.h"
+#include "passes/precision/precision.h"
 #include "reference/interpreter.h"
 #include "support/cases.h"
 #include "support/scratch.h"

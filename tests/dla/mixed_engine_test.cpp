@@ -1,7 +1,7 @@
 #include <future>
 #include <utility>
 
-#include "plan/compile.h"
+#include "api/compile.h"
 #include "reference/interpreter.h"
 #include "runtime/engine_state.h"
 #include "support/cases.h"

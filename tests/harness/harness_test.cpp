@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "plan/compile.h"
+#include "api/compile.h"
 #include "reference/interpreter.h"
 #include "runtime/engine_state.h"
 #include "support/cases.h"

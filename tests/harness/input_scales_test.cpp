@@ -1,6 +1,6 @@
 // Random networks in FP16, on inputs far outside its range. The flag --gtest_repeat tries further seeds.
+#include "api/compile.h"
 #include "api/widening.h"
-#include "plan/compile.h"
 #include "reference/interpreter.h"
 #include "runtime/engine_state.h"
 #include "support/cases.h"

@@ -165,15 +165,5 @@ TEST(OnnxImport, ALongChainInReverseOrderNeedsNoDeepStack) {
   EXPECT_EQ(imported(model).order().size(), kLength);
 }
 
-TEST(OnnxImport, TheManualsTableOfOperatorsIsCurrent) {
-  const Bytes page = read_file(PUMICE_SOURCE_DIR "/docs/operators.md", "page");
-  const std::string_view prose = page.text().substr(0, page.text().find("| Operator |"));
-  const std::string current = std::string(prose) + operator_table_text();
-  if (page.text() == current) return;
-  const std::string path = testing::TempDir() + "operators.md";
-  write_file_atomically(path, current);
-  FAIL() << "the code gives another table: copy " << path << " to docs/";
-}
-
 }  // namespace
 }  // namespace pumice::onnx

@@ -1,5 +1,5 @@
 #include "passes/passes.h"
-#include "plan/precision.h"
+#include "passes/precision/precision.h"
 #include "support/random_graph.h"
 #include "support/rewrites.h"
 

@@ -3,7 +3,7 @@
 #include <bit>
 #include <future>
 
-#include "plan/compile.h"
+#include "api/compile.h"
 #include "pumice/engine.h"
 #include "pumice/gpu_memory.h"
 #include "pumice/pipeline.h"

@@ -111,7 +111,8 @@ ValueId GraphBuilder::weights(Ints shape, int filter_axis, int channel_axis, Wei
 
 std::vector<ValueId> GraphBuilder::node_outputs(Op op, std::vector<ValueId> inputs, const std::string& stem) {
   const std::string type(name_of(op)), name = next_name(stem.empty() ? lower_case(type) : stem);
-  const NodeId id = graph.add_node(std::move(op), std::move(inputs), Origin{.sources = {{name, type}}});
+  const NodeId id =
+      graph.add_node(std::move(op), std::move(inputs), Origin{.sources = {{name, type, graph.node_count()}}});
   std::vector<ValueId> outputs = graph.node(id).outputs;
   for (std::size_t i = 0; i < outputs.size(); ++i)
     graph.value(outputs[i]).name = name + "_out" + (i == 0 ? "" : std::to_string(i));

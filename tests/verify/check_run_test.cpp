@@ -7,7 +7,7 @@
 
 #include <cmath>
 
-#include "plan/compile.h"
+#include "api/compile.h"
 #include "runtime/plan_execution.h"
 #include "support/cases.h"
 #include "support/verifying.h"

@@ -1,9 +1,9 @@
 // `pumice eval`.
-#include "api/evaluation.h"
 #include "base/files.h"
 #include "cli/model.h"
 #include "cli/pumice/commands.h"
 #include "cli/terminal.h"
+#include "frontend/evaluation.h"
 #include "report/evaluation.h"
 
 namespace pumice::cli {

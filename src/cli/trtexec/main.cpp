@@ -19,7 +19,7 @@
 #include "compress/calibration.h"
 #include "io/input_file.h"
 #include "io/seeded_input.h"
-#include "plan/precision.h"
+#include "passes/precision/precision.h"
 #include "pumice/devices.h"
 #include "pumice/plugin.h"
 #include "pumice/version.h"

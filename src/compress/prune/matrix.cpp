@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "api/compile.h"
 #include "base/interruption.h"
-#include "plan/compile.h"
 #include "runtime/engine_state.h"
 
 namespace pumice::pruning {

@@ -6,7 +6,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "compress/rewrite/fixed_weights.h"
-#include "plan/layer_precisions.h"
+#include "passes/precision/layer_precisions.h"
 
 namespace pumice::pruning {
 namespace {

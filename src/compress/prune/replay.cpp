@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
+#include "api/compile.h"
 #include "base/errors.h"
 #include "base/interruption.h"
 #include "base/text.h"
 #include "compress/rewrite/rewrite.h"
 #include "compress/rewrite/run_samples.h"
 #include "onnx/import_parsed.h"
-#include "plan/compile.h"
 #include "runtime/engine_state.h"
 
 namespace pumice::pruning {

@@ -13,19 +13,6 @@ const Rule kPruneInterleaved(
     "prune-channels-interleaved",
     "Channels of one layer that a reshape ties to each other can be removed together, but keep their order.");
 
-int find_root(std::vector<int>& parents, int member) {
-  while (parents[member] != member) member = parents[member] = parents[parents[member]];
-  return member;
-}
-
-/// The lower root stays one, so that an atom is numbered as its first channel.
-bool unite(std::vector<int>& parents, int a, int b) {
-  a = find_root(parents, a);
-  b = find_root(parents, b);
-  parents[std::max(a, b)] = std::min(a, b);
-  return a != b;
-}
-
 void find_multiplicities(const Network& network, ChannelMap& map) {
   for (Family& family : map.families) family.multiplicity = 0;
   for (const WeightLayer& layer : network.layers) {
@@ -47,17 +34,16 @@ void find_multiplicities(const Network& network, ChannelMap& map) {
 
 Atoms Ties::add_channels(const OnnxNode& source, std::int64_t count) {
   Atoms channels(count);
-  std::iota(channels.begin(), channels.end(), static_cast<int>(parents_.size()));
-  parents_.insert(parents_.end(), channels.begin(), channels.end());
+  for (int& channel : channels) channel = tied_.add();
   sources_.emplace_back(&source, channels);
   return channels;
 }
 
-int Ties::root(int channel) { return find_root(parents_, channel); }
+int Ties::root(int channel) { return tied_.root(channel); }
 
 bool Ties::tie(const Atoms& a, const Atoms& b) {
   bool changed = false;
-  for (std::size_t i = 0; i < a.size(); ++i) changed = unite(parents_, a[i], b[i]) || changed;
+  for (std::size_t i = 0; i < a.size(); ++i) changed = tied_.unite(a[i], b[i]) || changed;
   return changed;
 }
 
@@ -79,7 +65,7 @@ void Ties::note_selection(const Atoms& channels, const Ints& positions) {
 
 std::vector<int> Ties::classify(const ChannelMap& map) {
   // Each place where an atom lies leaves a mark on it.
-  std::vector<std::vector<std::pair<int, std::int64_t>>> marks(parents_.size());
+  std::vector<std::vector<std::pair<int, std::int64_t>>> marks(tied_.size());
   int place = 0;
   const auto mark = [&](const Atoms& channels, std::int64_t groups) {
     for (std::int64_t i = 0; i < std::ssize(channels); ++i)
@@ -98,8 +84,8 @@ std::vector<int> Ties::classify(const ChannelMap& map) {
     ++place;
   }
   std::map<std::vector<std::pair<int, std::int64_t>>, int> numbers;
-  std::vector<int> classes(parents_.size(), -1);
-  for (int atom = 0; atom < std::ssize(parents_); ++atom)
+  std::vector<int> classes(tied_.size(), -1);
+  for (int atom = 0; atom < tied_.size(); ++atom)
     if (root(atom) == atom)
       classes[atom] =
           numbers.try_emplace(std::move(marks[atom]), static_cast<int>(numbers.size())).first->second;
@@ -121,20 +107,19 @@ std::optional<std::vector<int>> Ties::group_classes(const Atoms& channels, std::
 }
 
 /// Groups that are whole classes only have to keep equal numbers. Others must keep the same places.
-std::vector<int> Ties::settle_groups(const ChannelMap& map, std::vector<int>& family_of_class) {
+std::vector<int> Ties::settle_groups(const ChannelMap& map, DisjointSets& family_of_class) {
   while (true) {
     std::vector<int> classes = classify(map);
-    family_of_class.resize(parents_.size());
-    std::iota(family_of_class.begin(), family_of_class.end(), 0);
+    family_of_class = DisjointSets(tied_.size());
     bool changed = false;
     for (const auto& [channels, groups] : balanced_) {
       if (const std::optional<std::vector<int>> whole = group_classes(channels, groups, classes)) {
-        for (const int each : *whole) unite(family_of_class, each, whole->front());
+        for (const int each : *whole) family_of_class.unite(each, whole->front());
         continue;
       }
       const std::size_t width = channels.size() / groups;
       for (std::size_t i = width; i < channels.size(); ++i)
-        changed = unite(parents_, channels[i], channels[i % width]) || changed;
+        changed = tied_.unite(channels[i], channels[i % width]) || changed;
       if (changed) break;
     }
     if (!changed) return classes;
@@ -165,16 +150,16 @@ void Ties::add_obstacles(bool residuals_may_go, ChannelMap& map) {
 }
 
 void Ties::finish(const Network& network, bool residuals_may_go, ChannelMap& map) {
-  std::vector<int> family_of_class;
+  DisjointSets family_of_class;
   const std::vector<int> classes = settle_groups(map, family_of_class);
 
   std::vector<int>& family_of = map.family_of;
-  family_of.assign(parents_.size(), -1);
+  family_of.assign(tied_.size(), -1);
   std::map<int, int> family_places, class_places;
   for (const auto& [source, channels] : sources_) {
     for (const int atom : channels) {
       if (root(atom) != atom) continue;
-      const auto [place, is_new] = family_places.try_emplace(find_root(family_of_class, classes[atom]),
+      const auto [place, is_new] = family_places.try_emplace(family_of_class.root(classes[atom]),
                                                              static_cast<int>(map.families.size()));
       if (is_new) map.families.push_back({.source = source});
       Family& family = map.families[family_of[atom] = place->second];
@@ -186,7 +171,7 @@ void Ties::finish(const Network& network, bool residuals_may_go, ChannelMap& map
   }
   add_obstacles(residuals_may_go, map);
 
-  for (int channel = 0; channel < std::ssize(parents_); ++channel) map.atom_of.push_back(root(channel));
+  for (int channel = 0; channel < tied_.size(); ++channel) map.atom_of.push_back(root(channel));
   for (auto& entry : map.tracks)
     for (int& channel : entry.second.atoms) channel = map.atom_of[channel];
   for (Slot& slot : map.slots)

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "base/disjoint_sets.h"
 #include "compress/prune/channel_map.h"
 
 namespace pumice::pruning {
@@ -44,10 +45,10 @@ class Ties {
   /// The classes of each group in turn, if every group is one whole class.
   std::optional<std::vector<int>> group_classes(const Atoms& channels, std::int64_t groups,
                                                 const std::vector<int>& classes);
-  std::vector<int> settle_groups(const ChannelMap& map, std::vector<int>& family_of_class);
+  std::vector<int> settle_groups(const ChannelMap& map, DisjointSets& family_of_class);
   void add_obstacles(bool residuals_may_go, ChannelMap& map);
 
-  std::vector<int> parents_;
+  DisjointSets tied_;
   std::vector<std::pair<const OnnxNode*, Atoms>> sources_;
   std::vector<Held> held_;
   std::vector<std::pair<Atoms, std::int64_t>> balanced_;

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "compress/quantize/round_weights.h"
 #include "compress/rewrite/editor.h"
-#include "plan/layer_precisions.h"
+#include "passes/precision/layer_precisions.h"
 
 namespace pumice::qdq {
 namespace {

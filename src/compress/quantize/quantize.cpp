@@ -12,8 +12,8 @@
 #include "compress/quantize/sensitivity.h"
 #include "compress/rewrite/fixed_weights.h"
 #include "compress/rounding_noise.h"
-#include "plan/calibrated_scales.h"
-#include "plan/layer_precisions.h"
+#include "passes/precision/calibrated_scales.h"
+#include "passes/precision/layer_precisions.h"
 
 namespace pumice::qdq {
 namespace {

@@ -8,7 +8,7 @@
 #include "compress/quantize/remove_qdq.h"
 #include "compress/rewrite/fold_into_conv.h"
 #include "compress/rewrite/rewrite.h"
-#include "plan/subgraphs.h"
+#include "ir/subgraphs.h"
 #include "pumice/quantize.h"
 #include "targets/dla/profiles/profile.h"
 

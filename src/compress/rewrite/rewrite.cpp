@@ -4,13 +4,13 @@
 #include <filesystem>
 
 #include "api/building.h"
+#include "api/compile.h"
 #include "base/errors.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "compress/eval/comparison.h"
 #include "compress/rounding_noise.h"
 #include "io/seeded_input.h"
-#include "plan/compile.h"
 
 namespace pumice {
 namespace {

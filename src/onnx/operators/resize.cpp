@@ -7,7 +7,6 @@
 #include "onnx/operators/interpolation.h"
 #include "onnx/real_sizes.h"
 #include "onnx/sizes_from_data.h"
-#include "targets/dla/profiles/operators.h"
 
 namespace pumice::onnx {
 namespace {
@@ -110,10 +109,11 @@ class Resizer {
     if (axes.empty()) return x;
     const DataType type = x.computed_as();
     const bool filters = c_.flag("antialias") && mode_ != "nearest";
-    if (const std::optional<Decision> obstacle = dla::why_not_resize_form(
-            c_.builder.origin().sources.front(), {mode_, placement_, rounding_, has_sizes(), filters},
-            c_.builder.import().options))
-      c_.builder.record(*obstacle);
+    c_.builder.keep_attributes({{"mode", mode_},
+                                {"coordinate_transformation_mode", placement_},
+                                {"nearest_mode", rounding_},
+                                {"antialias", filters ? "1" : "0"},
+                                {"sized_by", has_sizes() ? "sizes" : "scales"}});
     if (filters || (mode_ == "cubic" && axes.size() > 2)) {
       for (const ResizedAxis& a : axes) x = filters ? filtered(x, a) : sampled(x, {a}, axes);
     } else {

@@ -1,4 +1,4 @@
-#include "plan/compile.h"
+#include "targets/common/compile_segment.h"
 
 #include <fmt/core.h>
 
@@ -7,9 +7,9 @@
 #include "base/text.h"
 #include "engine/stored_fields.h"
 #include "passes/passes.h"
-#include "plan/describe_layer.h"
-#include "plan/link_layers.h"
-#include "plan/precision.h"
+#include "passes/precision/precision.h"
+#include "targets/common/describe_layer.h"
+#include "targets/common/link_layers.h"
 #include "targets/cpu/module.h"
 #include "targets/cpu/rules.h"
 

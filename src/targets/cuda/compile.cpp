@@ -1,5 +1,5 @@
 // The GPU target: finds the GPU and the compiler that the planner needs.
-#include "plan/compile.h"
+#include "targets/common/compile_segment.h"
 
 #include "base/errors.h"
 #include "targets/cuda/jit/nvrtc.h"
@@ -51,18 +51,6 @@ Decision driver_decision(const Nvrtc& nvrtc, int sm) {
                                    : "release 570";
   return kDriver.applied(fmt::format("it needs a driver for CUDA {} ({}) or later, since {} compiled it",
                                      nvrtc.version / 1000, release, nvrtc.name()));
-}
-
-Roofline roofline_of(const Target& target) {
-  const double tera = 2e-3 * target.multiprocessors * target.clock_ghz;
-  Roofline roofline{
-      target.card, target.memory_gb_per_s, target.launch_us, {{"fp32", tera * target.fp32_rate}}};
-  for (const Instruction& instruction : kInstructions) {
-    if (instruction.sparse || !target.has(instruction.needs)) continue;
-    double& peak = roofline.tera_operations[std::string(type_of(instruction.arithmetic).name)];
-    peak = std::max(peak, tera * target.rate(instruction));
-  }
-  return roofline;
 }
 
 }  // namespace

@@ -57,10 +57,10 @@ Decision simulation_decision(const Tally& tally, const Division& division, const
     clauses.push_back(fmt::format("{} with no NVDLA form {} in the reference, rounded to {} precision", count,
                                   count == 1 ? "runs" : "run", count == 1 ? "its" : "their"));
   if (tally.nodes_elsewhere > 0 || clauses.empty())
-    clauses.push_back(
-        fmt::format("{} run on this machine's {}",
-                    jetson != nullptr ? "the layers for " + jetson->gpu.device : "the other layers",
-                    job.host == Device::Cuda ? "GPU" : "CPU, as it has no GPU to build for"));
+    clauses.push_back(fmt::format(
+        "{} run on this machine's {}",
+        jetson != nullptr ? fmt::format("the layers for {}'s GPU", jetson->title) : "the other layers",
+        job.host == Device::Cuda ? "GPU" : "CPU, as it has no GPU to build for"));
   return kSimulationRule.applied(join(clauses, "; "));
 }
 

@@ -1,7 +1,7 @@
 // Dividing a model for an open NVDLA, where a layer is supported if the compiler can write it.
 #include "base/record_fields.h"
 #include "passes/passes.h"
-#include "plan/sparsity.h"
+#include "passes/sparsity.h"
 #include "targets/dla/division.h"
 #include "targets/dla/runtime/stored.h"
 #include "targets/nvdla/compiler/compiler.h"

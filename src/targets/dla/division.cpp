@@ -7,10 +7,10 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "ir/node_symbols.h"
+#include "passes/precision/layer_precisions.h"
 #include "passes/rewriting.h"
-#include "plan/compile.h"
-#include "plan/layer_precisions.h"
-#include "plan/link_layers.h"
+#include "targets/common/compile_segment.h"
+#include "targets/common/link_layers.h"
 
 namespace pumice::dla {
 namespace {
@@ -185,7 +185,7 @@ Segment compile_for_host(const Graph& graph, const Job& job) {
   BuildOptions options = job.options;
   options.device = job.host;
   options.target.clear();
-  Segment segment = job.host == Device::Cuda ? cuda::compile(graph, options) : cpu::compile(graph, options);
+  Segment segment = compile_segment(graph, options);
   link_layers(graph, segment.layers);
   return segment;
 }

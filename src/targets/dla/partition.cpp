@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/disjoint_sets.h"
 #include "base/errors.h"
 
 namespace pumice::dla {
@@ -37,8 +38,7 @@ class SubgraphFinder {
         units_(units),
         readers_(readers_of_units(graph, units)),
         turns_(units.size()),
-        parents_(units.size()) {
-    std::iota(parents_.begin(), parents_.end(), 0);
+        joined_(units.size()) {
     for (int unit = 0; unit < std::ssize(units); ++unit) {
       if ((turns_[unit] % 2 == 1) != on_dla(unit)) ++turns_[unit];
       for (const int reader : readers_[unit]) turns_[reader] = std::max(turns_[reader], turns_[unit]);
@@ -48,7 +48,7 @@ class SubgraphFinder {
   void join_whole_turns() {
     std::map<int, int> first_of_turn;
     for (int unit = 0; unit < std::ssize(units_); ++unit)
-      if (on_dla(unit)) join(unit, first_of_turn.emplace(turns_[unit], unit).first->second);
+      if (on_dla(unit)) joined_.unite(unit, first_of_turn.emplace(turns_[unit], unit).first->second);
   }
 
   /// Those of one turn that touch one tensor.
@@ -60,7 +60,7 @@ class SubgraphFinder {
         for (const auto* values : {&graph_.node(id).inputs, &graph_.node(id).outputs})
           for (const ValueId value : *values)
             if (!graph_.constant(value))
-              join(unit, first_to_touch.emplace(std::pair(value, turns_[unit]), unit).first->second);
+              joined_.unite(unit, first_to_touch.emplace(std::pair(value, turns_[unit]), unit).first->second);
     }
   }
 
@@ -73,12 +73,12 @@ class SubgraphFinder {
       std::multimap<int, int> readers_by_turn;
       for (const int unit : set)
         for (const int reader : readers_[unit])
-          if (root(reader) != root(unit)) readers_by_turn.emplace(turns_[reader], reader);
+          if (joined_.root(reader) != joined_.root(unit)) readers_by_turn.emplace(turns_[reader], reader);
       if (readers_by_turn.empty() || readers_by_turn.begin()->first % 2 == 0) continue;
       const int turn = readers_by_turn.begin()->first;
       for (const int unit : set) turns_[unit] = turn;
       for (const auto& [reader_turn, reader] : readers_by_turn)
-        if (reader_turn == turn) join(set[0], reader);
+        if (reader_turn == turn) joined_.unite(set[0], reader);
     }
   }
 
@@ -87,7 +87,7 @@ class SubgraphFinder {
     std::vector<int> set_of_root(units_.size(), -1);
     for (int unit = 0; unit < std::ssize(units_); ++unit) {
       if (!on_dla(unit)) continue;
-      int& set = set_of_root[root(unit)];
+      int& set = set_of_root[joined_.root(unit)];
       if (set < 0) {
         set = static_cast<int>(sets.size());
         sets.emplace_back();
@@ -100,17 +100,11 @@ class SubgraphFinder {
  private:
   bool on_dla(int unit) const { return units_[unit].causes.empty(); }
 
-  int root(int unit) {
-    while (parents_[unit] != unit) unit = parents_[unit] = parents_[parents_[unit]];
-    return unit;
-  }
-
-  void join(int a, int b) { parents_[root(a)] = root(b); }
-
   const Graph& graph_;
   std::span<const Unit> units_;
   std::vector<UnitSet> readers_;
-  std::vector<int> turns_, parents_;
+  std::vector<int> turns_;
+  DisjointSets joined_;
 };
 
 /// A job is a subgraph, or a unit outside them all. Each side in turn runs every job that it can.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "plan/calibrated_scales.h"
-#include "plan/layer_precisions.h"
+#include "passes/precision/calibrated_scales.h"
+#include "passes/precision/layer_precisions.h"
 #include "targets/dla/division.h"
 #include "targets/dla/profiles/decisions.h"
 
@@ -43,7 +43,7 @@ Placement place(Graph graph, const BuildOptions& options) {
       const Unit& unit = division.units[index];
       for (const Source& source : graph.node(unit.nodes.front()).origin.sources)
         // The parts of a Split are units of their own.
-        if (placement.nodes.empty() || placement.nodes.back().node != source)
+        if (placement.nodes.empty() || placement.nodes.back().node.index != source.index)
           placement.nodes.push_back({source, subgraph, unit.causes, warnings[source.name]});
     }
   }

@@ -1,10 +1,10 @@
 // Softmax and LayerNorm, a row at a time.
 #include <algorithm>
 
+#include "base/vectorised.h"
 #include "targets/cpu/kernels/kernels.h"
 #include "targets/cpu/loops/parallel.h"
 #include "targets/cpu/loops/vector_math.h"
-#include "targets/cpu/loops/vectorised.h"
 
 namespace pumice::cpu {
 namespace {

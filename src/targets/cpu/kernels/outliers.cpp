@@ -7,9 +7,9 @@
 #include <cstring>
 #include <limits>
 
+#include "base/vectorised.h"
 #include "targets/cpu/kernels/nan_watch.h"
 #include "targets/cpu/loops/parallel.h"
-#include "targets/cpu/loops/vectorised.h"
 
 namespace pumice::cpu {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstring>
 #include <limits>
 
+#include "base/vectorised.h"
 #include "targets/cpu/kernels/kernels.h"
 #include "targets/cpu/loops/parallel.h"
-#include "targets/cpu/loops/vectorised.h"
 
 namespace pumice::cpu {
 namespace {

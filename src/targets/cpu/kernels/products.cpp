@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
+#include "base/vectorised.h"
 #include "ir/masks.h"
 #include "targets/cpu/kernels/filter_product.h"
 #include "targets/cpu/kernels/kernels.h"
 #include "targets/cpu/loops/parallel.h"
-#include "targets/cpu/loops/vectorised.h"
 #include "targets/cpu/rules.h"
 
 namespace pumice::cpu {

@@ -6,10 +6,10 @@
 #include <cstring>
 #include <limits>
 
+#include "base/vectorised.h"
 #include "targets/cpu/kernels/outliers.h"
 #include "targets/cpu/kernels/winograd_transforms.h"
 #include "targets/cpu/loops/parallel.h"
-#include "targets/cpu/loops/vectorised.h"
 #include "targets/cpu/rules.h"
 
 namespace pumice::cpu {

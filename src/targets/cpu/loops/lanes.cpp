@@ -1,8 +1,8 @@
 // The vectorised operations: those on Float32, on the integers of coordinates, indices and random bits, and
 // on Bool.
+#include "base/vectorised.h"
 #include "targets/cpu/loops/each_lane.h"
 #include "targets/cpu/loops/vector_math.h"
-#include "targets/cpu/loops/vectorised.h"
 
 namespace pumice::cpu {
 namespace {

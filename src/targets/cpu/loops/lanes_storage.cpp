@@ -6,9 +6,9 @@
 #endif
 
 #include "base/errors.h"
+#include "base/vectorised.h"
 #include "targets/cpu/loops/each_lane.h"
 #include "targets/cpu/loops/vector_math.h"
-#include "targets/cpu/loops/vectorised.h"
 
 namespace pumice::cpu {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/vectorised.h"
 #include "targets/cpu/loops/vector_math.h"
-#include "targets/cpu/loops/vectorised.h"
 
 namespace pumice::cpu {
 namespace {

@@ -76,10 +76,7 @@ class CpuExecution final : public Execution {
       for (int step = 0; step < frame_.step_count(); ++step)
         times[step].push_back(milliseconds_of([&] { frame_.run_step(step); }));
     std::vector<double> medians;
-    for (std::vector<double>& layer : times) {
-      std::nth_element(layer.begin(), layer.begin() + count / 2, layer.end());
-      medians.push_back(layer[count / 2]);
-    }
+    for (const std::vector<double>& layer : times) medians.push_back(median_of(layer));
     return medians;
   }
 

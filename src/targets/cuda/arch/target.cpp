@@ -1,11 +1,10 @@
 #include "targets/cuda/arch/target.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/errors.h"
-#include "base/text.h"
+#include "base/targets.h"
 
 namespace pumice::cuda {
 namespace {
@@ -128,15 +127,10 @@ bool is_board(std::string_view name) { return find_board(name) != nullptr; }
 std::string_view board_of(const Gpu& gpu) { return card_of(gpu).board; }
 
 Target named_target(const std::string& name) {
-  std::string text = lower_case(name);
-  if (const Card* board = find_board(text)) return target_on(*board, board->target.sm);
-  if (text.starts_with("sm_") && text.ends_with("a")) text.pop_back();
-  int sm = 0;
-  const char* end = text.data() + text.size();
-  if (!text.starts_with("sm_") || std::from_chars(text.data() + 3, end, sm).ptr != end || sm < 75 || sm > 999)
-    bad_input("target", fmt::format("{} is not a GPU that Pumice builds for", in_quotes(name)),
-              "name sm_75 or later, such as sm_86 (RTX 30), sm_87 (Orin), sm_89 (RTX 40) or sm_90 (H100)");
-  return target_on(typical_card(sm), sm);
+  const NamedTarget target = parse_target(name);
+  if (const Card* board = find_board(target.name)) return target_on(*board, board->target.sm);
+  ensure(target.device == Device::Cuda, "the target is no GPU");
+  return target_on(typical_card(target.sm), target.sm);
 }
 
 Target as_run_on(const Target& target, const Gpu& gpu) {
@@ -165,6 +159,18 @@ Target target_of(const Gpu& gpu) {
                 fmt::format("{} is sm_{}, and Pumice needs sm_75 or later", gpu.name(), gpu.sm()),
                 "use --device cpu");
   return as_run_on(target_on(card_of(gpu), gpu.sm()), gpu);
+}
+
+Roofline roofline_of(const Target& target) {
+  const double tera = 2e-3 * target.multiprocessors * target.clock_ghz;
+  Roofline roofline{
+      target.card, target.memory_gb_per_s, target.launch_us, {{"fp32", tera * target.fp32_rate}}};
+  for (const Instruction& instruction : kInstructions) {
+    if (instruction.sparse || !target.has(instruction.needs)) continue;
+    double& peak = roofline.tera_operations[std::string(type_of(instruction.arithmetic).name)];
+    peak = std::max(peak, tera * target.rate(instruction));
+  }
+  return roofline;
 }
 
 }  // namespace pumice::cuda

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "engine/plan.h"
 #include "targets/cuda/arch/instructions.h"
 #include "targets/cuda/runtime/gpu.h"
 
@@ -70,5 +71,7 @@ Target named_target(const std::string& name);
 Target target_of(const Gpu& gpu);
 /// The instructions and shared memory of `target`, with the size and speed of `gpu`.
 Target as_run_on(const Target& target, const Gpu& gpu);
+
+Roofline roofline_of(const Target& target);
 
 }  // namespace pumice::cuda

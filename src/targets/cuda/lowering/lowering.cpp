@@ -7,10 +7,10 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "ir/as_loops.h"
+#include "passes/precision/precision.h"
 #include "passes/rewriting.h"
-#include "plan/describe_layer.h"
-#include "plan/precision.h"
 #include "runtime/activation.h"
+#include "targets/common/describe_layer.h"
 #include "targets/cuda/codegen/loops_kernel.h"
 #include "targets/cuda/problem/epilogue.h"
 

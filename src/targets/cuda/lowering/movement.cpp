@@ -4,8 +4,8 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "passes/rewriting.h"
-#include "plan/describe_layer.h"
-#include "plan/link_layers.h"
+#include "targets/common/describe_layer.h"
+#include "targets/common/link_layers.h"
 #include "targets/cuda/codegen/loops_kernel.h"
 #include "targets/cuda/lowering/lowering.h"
 

@@ -441,6 +441,10 @@ std::unique_ptr<Program> load(const Segment& segment, const ProgramOptions& opti
   return std::make_unique<LoadedCode>(Gpu::open(options.gpu), segment, options.keep_activations);
 }
 
+std::int64_t arena_bytes(std::int64_t planned_bytes) {
+  return round_up(planned_bytes, kBufferAlignment) + kReadSlackBytes;
+}
+
 std::vector<DeviceStatus> status() {
   const DriverSearch& search = find_driver();
   if (search.driver == nullptr) return {{.description = search.cause, .fix = search.fix}};

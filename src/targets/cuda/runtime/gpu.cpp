@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/errors.h"
+#include "base/numbers.h"
 #include "base/text.h"
 
 namespace pumice::cuda {
@@ -182,9 +183,7 @@ double Stream::time_repeated(int repeats, int replays, const std::function<void(
   const std::shared_ptr<void> graph = capture([&] {
     for (int i = 0; i < repeats; ++i) enqueue();
   });
-  std::vector<double> times = time(replays, [&] { replay(graph); });
-  std::sort(times.begin(), times.end());
-  return 1000 * times[times.size() / 2] / repeats;
+  return 1000 * median_of(time(replays, [&] { replay(graph); })) / repeats;
 }
 
 }  // namespace pumice::cuda

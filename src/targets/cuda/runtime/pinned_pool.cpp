@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "runtime/program.h"
 #include "targets/cuda/runtime/code.h"
 
 namespace pumice::cuda {
@@ -22,6 +23,12 @@ std::optional<Bytes> allocate_pinned(const Gpu& gpu, std::size_t bytes) {
   void* memory = nullptr;
   if (gpu.driver().allocate_pinned(&memory, bytes + kReadSlackBytes) != 0) return std::nullopt;
   return Bytes(memory, bytes, gpu.own(memory, gpu.driver().free_pinned));
+}
+
+std::optional<Bytes> allocate_pinned(int gpu, std::size_t bytes) {
+  const Gpu opened = Gpu::open(gpu);
+  const Gpu::Scope scope(opened);
+  return allocate_pinned(opened, bytes);
 }
 
 std::shared_ptr<PinnedPool> PinnedPool::of(const Gpu& gpu) {

@@ -4,7 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "plan/link_layers.h"
+#include "targets/common/link_layers.h"
 #include "targets/cuda/select/choose.h"
 
 namespace pumice::cuda {

@@ -4,10 +4,11 @@
 
 #include "base/errors.h"
 #include "passes/passes.h"
+#include "passes/precision/precision.h"
+#include "passes/precision/wide_values.h"
 #include "passes/rewriting.h"
-#include "plan/describe_layer.h"
-#include "plan/precision.h"
-#include "plan/wide_values.h"
+#include "targets/common/describe_layer.h"
+#include "targets/cuda/arch/target.h"
 #include "targets/dla/jetson/limits.h"
 #include "targets/dla/jetson/subgraph.h"
 #include "targets/dla/profiles/decisions.h"
@@ -138,8 +139,16 @@ Segment describe_subgraph(const JetsonSubgraph& subgraph, const WideTensors& wid
   return segment;
 }
 
+Roofline gpu_roofline(const Profile& profile) {
+  // Pumice builds nothing for Xavier's GPU, so the GPU target has no figures for it.
+  if (profile.is_xavier()) return {"Xavier's GPU", 120, 5, {{"fp32", 1.4}, {"fp16", 11}, {"int8", 22}}};
+  Roofline orin = cuda::roofline_of(cuda::named_target("orin-agx"));
+  orin.device = "Orin's GPU";
+  return orin;
+}
+
 Segment describe_on_gpu(Graph graph, const std::string& prefix, const Job& job) {
-  const Roofline& gpu = job.profile.jetson->gpu;
+  const Roofline gpu = gpu_roofline(job.profile);
   fuse_epilogues(graph, {});
   fuse_pointwise(graph);
   assign_precision(graph, job.options, Device::Cuda);

@@ -9,7 +9,7 @@
 #include "passes/passes.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
-#include "plan/sparsity.h"
+#include "passes/sparsity.h"
 #include "targets/dla/jetson/limits.h"
 #include "targets/dla/jetson/onnx_units.h"
 #include "targets/dla/jetson/subgraph.h"
@@ -45,7 +45,7 @@ struct Candidate {
 /// Each copy's time goes to the layer that first reads the tensor, or that writes it.
 void add_border_copies(const Graph& graph, const Job& job, Candidate& candidate) {
   const Graph& own = candidate.subgraph.graph;
-  const Roofline& gpu = job.profile.jetson->gpu;
+  const Roofline gpu = gpu_roofline(job.profile);
   std::map<ValueId, Layer*> first_layer;
   for (std::size_t i = 0; i < candidate.subgraph.layers.size(); ++i) {
     const Node& node = own.node(candidate.subgraph.layers[i].node);

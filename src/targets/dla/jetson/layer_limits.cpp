@@ -256,8 +256,7 @@ class LayerLimits {
 
   void check_resize() {
     const Node& node = graph_.node(cut_.nodes.front());
-    for (const Decision& decision : node.origin.decisions)
-      if (is_resize_obstacle(decision)) broken_.push_back(decision);
+    if (const std::optional<Decision> obstacle = why_not_resize_form(source_)) broken_.push_back(*obstacle);
     if (cut_.inputs.empty() || !require_4d(cut_.inputs[0])) return;
     const Ints from = shape_of(cut_.inputs[0]), to = shape_of(graph_.node(cut_.nodes.back()).output());
     const bool is_nearest = !selected_inputs(graph_, node).empty();

@@ -5,9 +5,9 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "ir/node_symbols.h"
+#include "passes/precision/layer_precisions.h"
+#include "passes/precision/precision.h"
 #include "passes/rewriting.h"
-#include "plan/layer_precisions.h"
-#include "plan/precision.h"
 #include "targets/dla/jetson/layer_limits.h"
 #include "targets/dla/profiles/operators.h"
 

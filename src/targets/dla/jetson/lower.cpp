@@ -3,8 +3,8 @@
 
 #include "base/errors.h"
 #include "passes/passes.h"
+#include "passes/precision/precision.h"
 #include "passes/rewriting.h"
-#include "plan/precision.h"
 #include "targets/dla/jetson/limits.h"
 #include "targets/dla/jetson/subgraph.h"
 

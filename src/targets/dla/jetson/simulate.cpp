@@ -4,7 +4,7 @@
 
 #include "base/record_fields.h"
 #include "ir/storage.h"
-#include "plan/precision.h"
+#include "passes/precision/precision.h"
 #include "reference/interpreter.h"
 #include "targets/dla/jetson/limits.h"
 #include "targets/dla/jetson/subgraph.h"

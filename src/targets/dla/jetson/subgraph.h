@@ -57,6 +57,8 @@ std::vector<Decision> reported_faults(const Graph& graph, const Node& conv, bool
 /// Gives the segment the program that runs it on this machine, and counts the layers that have no NVDLA form.
 int add_simulation(const JetsonSubgraph& subgraph, const Job& job, Segment& segment);
 
+/// That of the AGX module.
+Roofline gpu_roofline(const Profile& profile);
 /// The layers that the Jetson's GPU would run for a simplified graph, with times from its roofline.
 Segment describe_on_gpu(Graph graph, const std::string& prefix, const Job& job);
 

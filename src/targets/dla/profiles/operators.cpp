@@ -93,32 +93,31 @@ std::string operator_support_text(std::string_view op_type) {
   return platforms.empty() ? "no" : join(platforms, ", ");
 }
 
-std::optional<Decision> why_not_resize_form(const Source& node, const ResizeForm& form,
-                                            const BuildOptions& options) {
-  if (!asks_for_dla(options) || !(options.target.empty() || is_jetson_target(lower_case(options.target))))
-    return std::nullopt;
+std::optional<Decision> why_not_resize_form(const Source& node) {
+  if (node.attributes.empty()) return std::nullopt;
+  const std::string& mode = node.attributes.at("mode");
+  const std::string& coordinates = node.attributes.at("coordinate_transformation_mode");
+  const std::string& rounding = node.attributes.at("nearest_mode");
+  const bool antialias = node.attributes.at("antialias") == "1";
   const auto declined = [&](std::string_view what, std::string fix) {
     return kResizeRule.declined(fmt::format("{}: {}", source_text(node), what), std::move(fix));
   };
   // The two differ only for a result of one pixel, which no whole factor gives.
-  const bool centres = form.coordinates == "half_pixel" || form.coordinates == "pytorch_half_pixel";
-  if (form.mode == "nearest") {
-    if (centres ? !form.rounding.starts_with("round")
-                : form.coordinates != "asymmetric" || form.rounding != "floor")
+  const bool centres = coordinates == "half_pixel" || coordinates == "pytorch_half_pixel";
+  if (mode == "nearest") {
+    if (centres ? !rounding.starts_with("round") : coordinates != "asymmetric" || rounding != "floor")
       return declined(fmt::format("it is nearest with {} and {}; the DLA has asymmetric with floor, and "
                                   "half_pixel with rounding",
-                                  form.coordinates, form.rounding),
+                                  coordinates, rounding),
                       "export it in one of those forms");
-  } else if (form.mode == "cubic" || form.antialias || !centres) {
+  } else if (mode == "cubic" || antialias || !centres) {
     return declined(fmt::format("it is {} with {}{}; the DLA interpolates only linearly, with half_pixel",
-                                form.mode, form.coordinates, form.antialias ? " and antialiasing" : ""),
+                                mode, coordinates, antialias ? " and antialiasing" : ""),
                     "export it as linear with align_corners=False, if accuracy allows");
   }
-  if (!form.by_sizes) return std::nullopt;
+  if (node.attributes.at("sized_by") == "scales") return std::nullopt;
   return declined("it is given sizes, and the DLA takes only scales",
                   "give it scales, as `pumice dla-prepare` does");
 }
-
-bool is_resize_obstacle(const Decision& decision) { return decision.rule == kResizeRule.id(); }
 
 }  // namespace pumice::dla

@@ -18,14 +18,7 @@ std::optional<Decision> why_not_operator(const Source& node, const Profile& prof
 /// For the manual: "Xavier 5.1.1, Orin".
 std::string operator_support_text(std::string_view op_type);
 
-/// The attributes of a Resize, which its primitives no longer show.
-struct ResizeForm {
-  std::string_view mode, coordinates, rounding;
-  bool by_sizes = false, antialias = false;
-};
-/// Nothing if a Jetson's DLA has that form, or if the build is for no Jetson. The importer records it.
-std::optional<Decision> why_not_resize_form(const Source& node, const ResizeForm& form,
-                                            const BuildOptions& options);
-bool is_resize_obstacle(const Decision& decision);
+/// Nothing if a Jetson's DLA has a Resize with the node's attributes.
+std::optional<Decision> why_not_resize_form(const Source& node);
 
 }  // namespace pumice::dla

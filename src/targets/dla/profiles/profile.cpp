@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/errors.h"
+#include "base/targets.h"
 #include "base/text.h"
 
 namespace pumice::dla {
@@ -27,14 +28,12 @@ const Jetson& jetson_named(std::string_view target) {
   static const Jetson kXavier{.name = "xavier",
                               .title = "Xavier",
                               .most_sram_bytes = 4 * kMebibyte,
-                              .dla = {1.395, 2048, 1024, 64, 32, 16, 16, 8, 4, 20, 9, 50},
-                              .gpu = {"Xavier's GPU", 120, 5, {{"fp32", 1.4}, {"fp16", 11}, {"int8", 22}}}};
+                              .dla = {1.395, 2048, 1024, 64, 32, 16, 16, 8, 4, 20, 9, 50}};
   static const Jetson kOrin{.name = "orin",
                             .title = "Orin",
                             .has_sparsity = true,
                             .most_sram_bytes = kMebibyte,
-                            .dla = {1.6, 8192, 512, 64, 64, 16, 64, 32, 16, 40, 9, 50},
-                            .gpu = {"Orin's GPU", 180, 4, {{"fp32", 5.3}, {"fp16", 42.6}, {"int8", 85.2}}}};
+                            .dla = {1.6, 8192, 512, 64, 64, 16, 64, 32, 16, 40, 9, 50}};
   return target == kXavier.name ? kXavier : kOrin;
 }
 
@@ -108,15 +107,15 @@ std::string Profile::title() const {
 
 const JetPack& jetpack_of(Release release) { return kJetPacks.at(static_cast<std::size_t>(release)); }
 
-bool is_jetson_target(std::string_view target) { return target == "xavier" || target == "orin"; }
-
-bool is_dla_target(std::string_view target) {
-  return is_jetson_target(target) || target == "nv_full" || target == "nv_large" || target == "nv_small";
+bool is_dla_target(std::string_view name) {
+  const std::optional<NamedTarget> target = find_target(name);
+  return target && target->device == Device::Dla;
 }
 
+bool is_jetson_target(std::string_view name) { return is_dla_target(name) && parse_target(name).is_jetson; }
+
 bool asks_for_dla(const BuildOptions& options) {
-  return options.device == Device::Dla ||
-         (options.device == Device::Auto && is_dla_target(lower_case(options.target)));
+  return options.device == Device::Dla || (options.device == Device::Auto && is_dla_target(options.target));
 }
 
 Profile profile_of(const BuildOptions& options) {

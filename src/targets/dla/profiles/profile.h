@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include "engine/plan.h"
 #include "pumice/options.h"
 
 namespace pumice::dla {
@@ -35,7 +34,6 @@ struct Jetson {
   bool has_sparsity = false;
   std::int64_t most_sram_bytes = 0;
   DlaSpeed dla;
-  Roofline gpu;
 };
 
 struct Profile {
@@ -54,9 +52,9 @@ struct Profile {
 
 const JetPack& jetpack_of(Release release);
 
-/// In lower case.
-bool is_dla_target(std::string_view target);
-bool is_jetson_target(std::string_view target);
+bool is_dla_target(std::string_view name);
+/// Whether it names the DLA of a Jetson.
+bool is_jetson_target(std::string_view name);
 /// By the device or by the target.
 bool asks_for_dla(const BuildOptions& options);
 

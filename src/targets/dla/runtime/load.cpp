@@ -202,7 +202,7 @@ class StandInProgram : public Program {
  public:
   StandInProgram(const Segment& segment, const ProgramOptions& options) : layer_ms_(estimates_of(segment)) {
     const auto host = from_record<Segment>(segment.program);
-    host_ = host.device == Device::Cuda ? cuda::load(host, options) : cpu::load(host, options);
+    host_ = load_program(host, options);
   }
 
   std::unique_ptr<Execution> create_execution() const override {

@@ -4,10 +4,10 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "passes/precision/layer_precisions.h"
+#include "passes/precision/precision.h"
+#include "passes/precision/wide_values.h"
 #include "passes/rewriting.h"
-#include "plan/layer_precisions.h"
-#include "plan/precision.h"
-#include "plan/wide_values.h"
 #include "targets/nvdla/compiler/lowering.h"
 #include "targets/nvdla/compiler/rules.h"
 

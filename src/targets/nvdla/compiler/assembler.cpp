@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "plan/wide_values.h"
+#include "passes/precision/wide_values.h"
 #include "runtime/memory_plan.h"
 #include "targets/nvdla/compiler/link_tasks.h"
 #include "targets/nvdla/runtime/surfaces.h"

@@ -1,7 +1,7 @@
 // Fits a function to the two tables of SDP or CDP: a fine one where it bends, and a coarse one around that.
 #pragma once
 
-#include "plan/wide_values.h"
+#include "passes/precision/wide_values.h"
 #include "targets/nvdla/compiler/steps.h"
 
 namespace pumice::nvdla {

@@ -7,7 +7,7 @@
 #include <deque>
 
 #include "base/errors.h"
-#include "plan/wide_values.h"
+#include "passes/precision/wide_values.h"
 #include "targets/nvdla/compiler/lookup.h"
 #include "targets/nvdla/compiler/rules.h"
 #include "targets/nvdla/compiler/sdp_stages.h"

@@ -5,8 +5,8 @@
 
 #include "base/errors.h"
 #include "base/reversed.h"
+#include "passes/precision/shared_scales.h"
 #include "passes/rewriting.h"
-#include "plan/shared_scales.h"
 #include "runtime/activation.h"
 #include "targets/nvdla/compiler/assembler.h"
 #include "targets/nvdla/compiler/rules.h"

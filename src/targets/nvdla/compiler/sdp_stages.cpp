@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/errors.h"
-#include "plan/wide_values.h"
+#include "passes/precision/wide_values.h"
 #include "targets/nvdla/compiler/rules.h"
 
 namespace pumice::nvdla {

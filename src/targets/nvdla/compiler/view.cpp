@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "plan/wide_values.h"
+#include "passes/precision/wide_values.h"
 
 namespace pumice::nvdla {
 

@@ -4,7 +4,7 @@
 // pick ready rows.
 #include <array>
 
-#include "targets/cpu/loops/vectorised.h"
+#include "base/vectorised.h"
 #include "targets/nvdla/simulator/engines.h"
 #include "targets/nvdla/simulator/numbers.h"
 
@@ -175,7 +175,7 @@ std::uint32_t recode_weight(std::uint16_t half) {
 }
 
 void multiply_halves(const ConvJob& job, const Machine& machine) {
-  const auto multiply = cpu::vectorised<multiply_lanes>();
+  const auto multiply = vectorised<multiply_lanes>();
   const Field stride = job.kernels.stride, kernel_blocks = ceil_div(job.shape.count, kHalfBlockKernels);
   const Field nanoseconds = std::min(kHalfBlockKernels, job.shape.count) * stride * 6;
   machine.share(ceil_div(job.pixels(), kLanes) * kernel_blocks, nanoseconds, [&](Field begin, Field end) {

@@ -1,5 +1,5 @@
 // Integer sums are exact, so their order is free: this is a plain matrix product.
-#include "targets/cpu/loops/vectorised.h"
+#include "base/vectorised.h"
 #include "targets/nvdla/simulator/engines.h"
 #include "targets/nvdla/simulator/numbers.h"
 
@@ -57,8 +57,8 @@ void multiply_block(const ConvJob& job, const std::int16_t* patches, Field first
 
 void multiply_integers(const ConvJob& job, const Machine& machine) {
   const auto multiply = job.conv.out_precision == Precision::Int8
-                            ? cpu::vectorised<multiply_block<std::int32_t>>()
-                            : cpu::vectorised<multiply_block<std::int64_t>>();
+                            ? vectorised<multiply_block<std::int32_t>>()
+                            : vectorised<multiply_block<std::int64_t>>();
   const Field stride = job.kernels.stride, kernel_blocks = ceil_div(job.shape.count, kBlockKernels);
   const Field block_pixels = std::min(kBlockPixels, round_up(job.pixels(), kTilePixels));
   const Field nanoseconds = block_pixels * std::min(kBlockKernels, job.shape.count) * (stride + 128) / 64;

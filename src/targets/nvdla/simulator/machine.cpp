@@ -1,7 +1,6 @@
 #include <algorithm>
-#include <atomic>
-#include <future>
 
+#include "base/parallel.h"
 #include "targets/nvdla/simulator/engines.h"
 
 namespace pumice::nvdla::sim {
@@ -12,15 +11,8 @@ void Machine::share(Field count, Field nanoseconds, const std::function<void(Fie
   const Field workers = std::min({Field{threads}, count, count * nanoseconds / kLeastNanoseconds});
   if (workers <= 1) return work(0, count);
   const Field grain = ceil_div(count, workers * 4);
-  std::atomic<Field> next = 0;
-  const auto take_ranges = [&] {
-    for (Field begin = next.fetch_add(grain); begin < count; begin = next.fetch_add(grain))
-      work(begin, std::min(begin + grain, count));
-  };
-  std::vector<std::future<void>> others;
-  for (Field i = 1; i < workers; ++i) others.push_back(std::async(take_ranges));
-  take_ranges();
-  for (std::future<void>& other : others) other.get();
+  const auto take_range = [&](Field range) { work(range * grain, std::min((range + 1) * grain, count)); };
+  run_in_parallel(ceil_div(count, grain), {}, {}, take_range, workers);
 }
 
 }  // namespace pumice::nvdla::sim

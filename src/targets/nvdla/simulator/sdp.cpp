@@ -1,7 +1,7 @@
 // SDP: X1, X2, Y and the output convertor. Each step is one loop over a batch of whole atoms.
 #include <array>
 
-#include "targets/cpu/loops/vectorised.h"
+#include "base/vectorised.h"
 #include "targets/nvdla/simulator/engines.h"
 #include "targets/nvdla/simulator/lut.h"
 #include "targets/nvdla/simulator/numbers.h"
@@ -225,8 +225,8 @@ void run(const Sdp& sdp, const DlaTask& task, const Feature& src, const Feature&
   const bool looks_up = sdp.y.enable && sdp.y.act == Activation::Lut;
   const SdpJob job{sdp, looks_up ? &task.luts[sdp.lut_index] : nullptr,        machine, src,
                    dst, machine.hardware.atom_elements(working_precision(sdp))};
-  const auto run_one = sdp.src_precision == Precision::Fp16 ? cpu::vectorised<run_batch<float>>()
-                                                            : cpu::vectorised<run_batch<Field>>();
+  const auto run_one =
+      sdp.src_precision == Precision::Fp16 ? vectorised<run_batch<float>>() : vectorised<run_batch<Field>>();
   const Field pixels = sdp.src.height * sdp.src.width, batch_pixels = kBatchElements / job.lanes;
   const Field batches = ceil_div(pixels, batch_pixels);
   const Field nanoseconds = std::min(pixels, batch_pixels) * job.lanes * (looks_up ? 30 : 3);
