@@ -35,7 +35,7 @@ int size_of(DataType type);
 /// As NumPy spells it: "float32", "uint8", "bool".
 std::string_view name_of(DataType type);
 
-/// A block of host memory. Copies share it.
+/// A piece of host memory. Copies share it.
 class Bytes {
  public:
   Bytes() = default;

@@ -1,9 +1,10 @@
 #include "api/widening.h"
 
+#include <fmt/core.h>
+
 #include "api/building.h"
 #include "api/probe_ranges.h"
 #include "api/refitting.h"
-#include "base/errors.h"
 #include "ir/half_range.h"
 #include "passes/passes.h"
 #include "passes/precision/precision.h"

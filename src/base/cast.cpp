@@ -1,4 +1,4 @@
-// Tensor::cast. Elements pass, a block at a time, through the wide type that holds them exactly, so there
+// Tensor::cast. Elements pass, a chunk at a time, through the wide type that holds them exactly, so there
 // are loops for each element type rather than for each pair.
 #include <algorithm>
 #include <array>
@@ -39,36 +39,36 @@ float float_for_narrowing(Wide value) {
 }
 
 template <class To, class Wide>
-void store_plain(std::span<const Wide> block, std::byte* out) {
-  std::transform(block.begin(), block.end(), reinterpret_cast<To*>(out),
+void store_plain(std::span<const Wide> chunk, std::byte* out) {
+  std::transform(chunk.begin(), chunk.end(), reinterpret_cast<To*>(out),
                  [](Wide value) { return narrow_element<To>(value); });
 }
 
 template <class Wide>
-void store_block(std::span<const Wide> block, DataType type, std::byte* out) {
+void store_chunk(std::span<const Wide> chunk, DataType type, std::byte* out) {
   auto* halves = reinterpret_cast<std::uint16_t*>(out);
   switch (type) {
-    case DataType::Float32: return store_plain<float>(block, out);
-    case DataType::Float64: return store_plain<double>(block, out);
-    case DataType::Int8: return store_plain<std::int8_t>(block, out);
-    case DataType::Int16: return store_plain<std::int16_t>(block, out);
-    case DataType::Int32: return store_plain<std::int32_t>(block, out);
-    case DataType::Int64: return store_plain<std::int64_t>(block, out);
-    case DataType::UInt8: return store_plain<std::uint8_t>(block, out);
-    case DataType::UInt16: return store_plain<std::uint16_t>(block, out);
-    case DataType::UInt32: return store_plain<std::uint32_t>(block, out);
-    case DataType::UInt64: return store_plain<std::uint64_t>(block, out);
+    case DataType::Float32: return store_plain<float>(chunk, out);
+    case DataType::Float64: return store_plain<double>(chunk, out);
+    case DataType::Int8: return store_plain<std::int8_t>(chunk, out);
+    case DataType::Int16: return store_plain<std::int16_t>(chunk, out);
+    case DataType::Int32: return store_plain<std::int32_t>(chunk, out);
+    case DataType::Int64: return store_plain<std::int64_t>(chunk, out);
+    case DataType::UInt8: return store_plain<std::uint8_t>(chunk, out);
+    case DataType::UInt16: return store_plain<std::uint16_t>(chunk, out);
+    case DataType::UInt32: return store_plain<std::uint32_t>(chunk, out);
+    case DataType::UInt64: return store_plain<std::uint64_t>(chunk, out);
     case DataType::Bool:
-      for (const Wide value : block) *out++ = static_cast<std::byte>(value != 0);
+      for (const Wide value : chunk) *out++ = static_cast<std::byte>(value != 0);
       return;
     case DataType::Float16:
-      for (const Wide value : block) *halves++ = float_to_half(float_for_narrowing(value));
+      for (const Wide value : chunk) *halves++ = float_to_half(float_for_narrowing(value));
       return;
     case DataType::Float8:
-      for (const Wide value : block) *out++ = std::byte{float_to_float8(float_for_narrowing(value))};
+      for (const Wide value : chunk) *out++ = std::byte{float_to_float8(float_for_narrowing(value))};
       return;
     case DataType::BFloat16:
-      for (const Wide value : block) *halves++ = float_to_bfloat(float_for_narrowing(value));
+      for (const Wide value : chunk) *halves++ = float_to_bfloat(float_for_narrowing(value));
       return;
   }
 }
@@ -76,13 +76,13 @@ void store_block(std::span<const Wide> block, DataType type, std::byte* out) {
 template <class From, class Widen>
 void cast_through(const Tensor& from, const Tensor& to, Widen widen) {
   using Wide = decltype(widen(From{}));
-  std::array<Wide, 1024> block;
+  std::array<Wide, 1024> chunk;
   const std::span<const From> source = from.elements<From>();
   const std::size_t step = size_of(to.type());
-  for (std::size_t start = 0; start < source.size(); start += block.size()) {
-    const std::size_t count = std::min(block.size(), source.size() - start);
-    for (std::size_t i = 0; i < count; ++i) block[i] = widen(source[start + i]);
-    store_block<Wide>({block.data(), count}, to.type(), to.bytes().data() + start * step);
+  for (std::size_t start = 0; start < source.size(); start += chunk.size()) {
+    const std::size_t count = std::min(chunk.size(), source.size() - start);
+    for (std::size_t i = 0; i < count; ++i) chunk[i] = widen(source[start + i]);
+    store_chunk<Wide>({chunk.data(), count}, to.type(), to.bytes().data() + start * step);
   }
 }
 

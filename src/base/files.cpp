@@ -118,10 +118,10 @@ Bytes read_file(const std::string& path, std::string_view role) {
               "give the path of a file");
   }
   std::string piped;
-  const Bytes block(1 << 16);
-  while (const ssize_t count = read_up_to(file, block)) {
+  const Bytes chunk(1 << 16);
+  while (const ssize_t count = read_up_to(file, chunk)) {
     if (count < 0) cannot_read(path, role, errno);
-    piped += block.text().substr(0, count);
+    piped += chunk.text().substr(0, count);
   }
   return Bytes::copy_of(piped.data(), piped.size());
 }

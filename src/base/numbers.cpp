@@ -23,6 +23,12 @@ std::int64_t element_count(std::span<const std::int64_t> shape) {
             "check the shapes");
 }
 
+double median_of(std::vector<double> samples) {
+  ensure(!samples.empty(), "a median needs a sample");
+  std::sort(samples.begin(), samples.end());
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
 std::uint16_t float_to_half(float value) {
   constexpr std::uint32_t kInfinity = 0x7f800000, kTwoTo16 = 0x47800000, kSmallestNormal = 0x38800000;
   constexpr std::uint32_t kBiasDifference = (127 - 15) << 23;

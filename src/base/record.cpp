@@ -108,7 +108,10 @@ void Record::add(std::string_view key, Record item) {
   ensure(kind_ == Kind::Table, "only a table record has keys");
   Parts& parts = own_parts();
   // Most structures have about this many fields.
-  if (parts.keys.empty()) parts.keys.reserve(4), parts.items.reserve(4);
+  if (parts.keys.empty()) {
+    parts.keys.reserve(4);
+    parts.items.reserve(4);
+  }
   parts.keys.emplace_back(key);
   parts.items.push_back(std::move(item));
 }

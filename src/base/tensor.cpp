@@ -26,17 +26,17 @@ std::size_t tensor_bytes(DataType type, const Ints& shape) {
 }  // namespace
 
 Bytes::Bytes(std::size_t size) : size_(size) {
-  // calloc, unlike aligned_alloc and memset, leaves a large block untouched until it is used.
+  // calloc, unlike aligned_alloc and memset, leaves a large allocation untouched until it is used.
   std::size_t space = size + kHostAlignment;
-  void* block = size < std::numeric_limits<std::size_t>::max() / 2 ? std::calloc(space, 1) : nullptr;
-  if (block == nullptr) {
+  void* memory = size < std::numeric_limits<std::size_t>::max() / 2 ? std::calloc(space, 1) : nullptr;
+  if (memory == nullptr) {
     throw Error(ErrorKind::RunFailed, "out-of-memory",
                 fmt::format("the system refused {} of host memory ({} bytes)",
                             bytes_text(static_cast<double>(size)), size),
                 "use smaller shapes, or free some memory");
   }
-  owner_ = std::shared_ptr<void>(block, std::free);
-  data_ = static_cast<std::byte*>(std::align(kHostAlignment, size, block, space));
+  owner_ = std::shared_ptr<void>(memory, std::free);
+  data_ = static_cast<std::byte*>(std::align(kHostAlignment, size, memory, space));
 }
 
 Bytes::Bytes(void* data, std::size_t size, std::shared_ptr<void> owner)
@@ -49,7 +49,7 @@ Bytes Bytes::copy_of(const void* data, std::size_t size) {
 }
 
 Bytes Bytes::slice(std::size_t offset, std::size_t size) const {
-  ensure(offset <= size_ && size <= size_ - offset, "a slice lies outside its block of memory");
+  ensure(offset <= size_ && size <= size_ - offset, "a slice lies outside its memory");
   return {data_ + offset, size, owner_};
 }
 

@@ -1,10 +1,11 @@
 #include "compress/rounding_noise.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "base/errors.h"
 #include "base/reversed.h"
 #include "base/text.h"
 #include "compress/rewrite/fixed_weights.h"

@@ -1,8 +1,9 @@
 // A resize by whole factors, in a form that the DLA has: by scales, or else as a ConvTranspose.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "dla_prepare/convolution.h"
 #include "dla_prepare/rewrites.h"
 

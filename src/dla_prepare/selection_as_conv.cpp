@@ -1,8 +1,9 @@
 // A Slice, a Split, a Gather of channels or a Pad of zeros -> a convolution of zeros and ones.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 
-#include "base/errors.h"
 #include "dla_prepare/convolution.h"
 #include "dla_prepare/rewrites.h"
 #include "dla_prepare/zero_pad.h"

@@ -1,8 +1,9 @@
 // conv(x) -> conv(x[:, :n]) + conv(x[:, n:]), each small enough for the convolution buffer. A grouped
 // convolution is split between its groups instead.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "dla_prepare/rewrites.h"
 #include "dla_prepare/split_groups.h"
 

@@ -1,7 +1,8 @@
 // pool(x) -> pool(pool(x)), each with a window of at most 8.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "dla_prepare/convolution.h"
 #include "dla_prepare/rewrites.h"
 

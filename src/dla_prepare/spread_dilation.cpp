@@ -1,8 +1,9 @@
 // A dilated convolution -> one whose filter has zeros between its taps. The DLA takes only padding that is
 // less than the filter, and does not count the dilation in that.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "dla_prepare/convolution.h"
 #include "dla_prepare/rewrites.h"
 

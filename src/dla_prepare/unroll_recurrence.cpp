@@ -1,8 +1,9 @@
 // An RNN, a GRU or an LSTM -> its steps, written out with a Gemm for each gate. The GPU is left to take the
 // sequence apart and to put it together.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "dla_prepare/rewrites.h"
 
 namespace pumice::prepare {

@@ -40,7 +40,7 @@ struct Roofline {
   }
 };
 
-/// A run of layers on one device.
+/// Consecutive layers on one device.
 struct Segment {
   Device device = Device::Cpu;
   /// "sm_90", "cpu".

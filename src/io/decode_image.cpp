@@ -59,7 +59,7 @@ std::size_t unsigned_at(std::string_view data, std::size_t offset, std::size_t b
 }
 
 /// The TIFF structure in a JPEG's APP1 segment or a PNG's eXIf chunk.
-std::string_view exif_block(std::string_view file) {
+std::string_view exif_data(std::string_view file) {
   if (file.starts_with(kPngMagic)) {
     for (std::size_t at = 8; at + 8 <= file.size(); at += 12 + unsigned_at(file, at, 4)) {
       if (file.substr(at + 4, 4) == "eXIf") return file.substr(at + 8, unsigned_at(file, at, 4));
@@ -80,7 +80,7 @@ std::string_view exif_block(std::string_view file) {
 /// 1 to 8, where 1 is upright.
 int exif_orientation(std::string_view file) {
   constexpr std::size_t kOrientationTag = 0x0112, kEntryBytes = 12;
-  const std::string_view tiff = exif_block(file);
+  const std::string_view tiff = exif_data(file);
   const bool big_endian = tiff.starts_with("MM");
   const std::size_t directory = unsigned_at(tiff, 4, 4, big_endian);
   for (std::size_t i = 0; i < unsigned_at(tiff, directory, 2, big_endian); ++i) {

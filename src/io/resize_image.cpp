@@ -15,7 +15,7 @@ double filter_weight(double distance, Interpolation interpolation) {
   return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
-/// The run of source pixels that make one resized pixel.
+/// The stretch of source pixels that make one resized pixel.
 struct FilterTaps {
   int first = 0;
   std::vector<float> weights;

@@ -100,7 +100,7 @@ class LoopsWriter {
     while (first < std::min(from_end, to_end) && from[from_end - 1] == shape_[to_end - 1])
       at[--from_end] = e_.coordinate(--to_end);
 
-    // Between those, runs of axes that hold the same elements are independent of each other.
+    // Between those, stretches of axes that hold the same elements are independent of each other.
     const std::vector<int> sources = long_axes(from, first, from_end),
                            targets = long_axes(shape_, first, to_end);
     std::span<const int> sources_left = sources, targets_left = targets;

@@ -1,8 +1,9 @@
 #include "ir/expr.h"
 
+#include <fmt/core.h>
+
 #include <array>
 
-#include "base/errors.h"
 #include "base/text.h"
 
 namespace pumice {

@@ -16,7 +16,10 @@ void for_each_leaf(const Field& field, const Visit& visit) {
   } else if constexpr (detail::kIs<Field, std::vector>) {
     for (const auto& item : field) for_each_leaf(item, visit);
   } else if constexpr (detail::kIs<Field, std::map>) {
-    for (const auto& [key, item] : field) for_each_leaf(key, visit), for_each_leaf(item, visit);
+    for (const auto& [key, item] : field) {
+      for_each_leaf(key, visit);
+      for_each_leaf(item, visit);
+    }
   } else if constexpr (detail::kIs<Field, std::optional>) {
     if (field) for_each_leaf(*field, visit);
   } else {

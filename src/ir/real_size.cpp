@@ -1,9 +1,10 @@
 #include "ir/real_size.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "base/record_fields.h"
 
 namespace pumice {

@@ -11,25 +11,25 @@
 namespace pumice {
 namespace {
 
-/// Calls `visit(first, last, scale)` for each run of elements that share a scale.
+/// Calls `visit(first, last, scale)` for each stretch of elements that share a scale.
 template <class Visit>
-void for_each_scale_run(const Tensor& tensor, const Quantization& quantization, Visit visit) {
+void for_each_scale_stretch(const Tensor& tensor, const Quantization& quantization, Visit visit) {
   const auto scale_count = static_cast<std::int64_t>(quantization.scales.size());
-  std::int64_t run = tensor.count();
+  std::int64_t stretch = tensor.count();
   if (scale_count != 1) {
     ensure(quantization.axis < tensor.rank() && tensor.shape()[quantization.axis] == scale_count,
            "the scales do not match their axis");
-    run = element_count(std::span(tensor.shape()).subspan(quantization.axis + 1));
+    stretch = element_count(std::span(tensor.shape()).subspan(quantization.axis + 1));
   }
-  for (std::int64_t first = 0, index = 0; first < tensor.count(); first += run, ++index)
-    visit(first, first + run, quantization.scales[index % scale_count]);
+  for (std::int64_t first = 0, index = 0; first < tensor.count(); first += stretch, ++index)
+    visit(first, first + stretch, quantization.scales[index % scale_count]);
 }
 
 template <class Code>
 void dequantize_codes(const Tensor& stored, const Quantization& quantization, const Tensor& result) {
   const std::span<const Code> codes = stored.elements<Code>();
   const std::span<float> values = result.elements<float>();
-  for_each_scale_run(stored, quantization, [&](std::int64_t first, std::int64_t last, float scale) {
+  for_each_scale_stretch(stored, quantization, [&](std::int64_t first, std::int64_t last, float scale) {
     for (std::int64_t i = first; i < last; ++i)
       values[i] = static_cast<float>(std::int64_t{codes[i]} - quantization.zero_point) * scale;
   });
@@ -39,7 +39,7 @@ template <class Code>
 void quantize_values(const Tensor& reals, const Quantization& quantization, const Tensor& result) {
   const std::span<const float> values = reals.elements<float>();
   const std::span<Code> codes = result.elements<Code>();
-  for_each_scale_run(reals, quantization, [&](std::int64_t first, std::int64_t last, float scale) {
+  for_each_scale_stretch(reals, quantization, [&](std::int64_t first, std::int64_t last, float scale) {
     for (std::int64_t i = first; i < last; ++i) {
       const double steps = std::rint(values[i] / scale);
       const double code = (std::isnan(steps) ? 0 : steps) + quantization.zero_point;
@@ -73,7 +73,7 @@ template <class Scale>
 Tensor with_scales(const Tensor& numbers, const Quantization& quantization, Scale apply_scale) {
   Tensor result = numbers.cast(DataType::Float32).clone();
   const std::span<float> values = result.elements<float>();
-  for_each_scale_run(result, quantization, [&](std::int64_t first, std::int64_t last, float scale) {
+  for_each_scale_stretch(result, quantization, [&](std::int64_t first, std::int64_t last, float scale) {
     for (std::int64_t i = first; i < last; ++i) values[i] = apply_scale(values[i], scale);
   });
   return result;

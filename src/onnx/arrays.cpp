@@ -1,9 +1,10 @@
 #include "onnx/arrays.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "onnx/limits.h"
 #include "onnx/open_broadcast.h"

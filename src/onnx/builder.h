@@ -92,8 +92,8 @@ class Builder {
   void begin_node(Origin origin);
   const Origin& origin() const { return origin_; }
   /// Keeps them with the primitives that the ONNX node adds from here on.
-  void keep_attributes(std::map<std::string, std::string> attributes) {
-    origin_.sources.front().attributes = std::move(attributes);
+  void keep_attributes(const std::map<std::string_view, std::string_view>& attributes) {
+    origin_.sources.front().attributes = {attributes.begin(), attributes.end()};
   }
   /// About the ONNX node that is being lowered: it goes with the nodes that are added next.
   void record(Decision decision) { origin_.record(std::move(decision)); }

@@ -4,11 +4,12 @@
 //
 // Phases that have the same taps share one convolution. Others could too, with zeros for the taps that they
 // lack, but zero times a NaN or an infinity is NaN. So they share one only where the data is quantized.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
 
-#include "base/errors.h"
 #include "passes/hoist_views.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
@@ -32,40 +33,42 @@ struct PhaseAxis {
 };
 
 /// Which of a PhaseAxis's taps one phase has.
-struct TapRun {
+struct TapStretch {
   std::int64_t first = 0, count = 0, step = 1;
 
   std::int64_t last() const { return first + (count - 1) * step; }
-  bool operator==(const TapRun&) const = default;
+  bool operator==(const TapStretch&) const = default;
 };
 
-TapRun taps_of_phase(const PhaseAxis& axis, std::int64_t phase) {
-  TapRun run{.step = axis.dilation / std::gcd(axis.dilation, axis.stride)};
+TapStretch taps_of_phase(const PhaseAxis& axis, std::int64_t phase) {
+  TapStretch stretch{.step = axis.dilation / std::gcd(axis.dilation, axis.stride)};
   for (std::int64_t tap = 0; tap < axis.filter; ++tap) {
     if (tap * axis.dilation % axis.stride != phase) continue;
-    run.first = axis.taps - 1 - tap * axis.dilation / axis.stride;
-    ++run.count;
+    stretch.first = axis.taps - 1 - tap * axis.dilation / axis.stride;
+    ++stretch.count;
   }
-  return run;
+  return stretch;
 }
 
 /// Neighbouring phases that have the same taps along each axis.
-struct PhaseRun {
+struct PhaseStretch {
   std::int64_t first = 0, count = 0;
-  std::vector<TapRun> taps;
+  std::vector<TapStretch> taps;
 };
 
 /// Those of a grouped convolution are single phases, whose channels can then be found without a table.
-std::vector<PhaseRun> phase_runs(std::span<const PhaseAxis> axes, const Ints& strides, std::int64_t groups) {
-  std::vector<PhaseRun> runs;
+std::vector<PhaseStretch> phase_stretches(std::span<const PhaseAxis> axes, const Ints& strides,
+                                          std::int64_t groups) {
+  std::vector<PhaseStretch> stretches;
   Ints phase(axes.size());
   for (std::int64_t index = 0; index < element_count(strides); ++index, reference::advance(phase, strides)) {
-    std::vector<TapRun> taps;
+    std::vector<TapStretch> taps;
     for (std::size_t a = 0; a < axes.size(); ++a) taps.push_back(taps_of_phase(axes[a], phase[a]));
-    if (runs.empty() || groups > 1 || runs.back().taps != taps) runs.push_back({index, 0, taps});
-    ++runs.back().count;
+    if (stretches.empty() || groups > 1 || stretches.back().taps != taps)
+      stretches.push_back({index, 0, taps});
+    ++stretches.back().count;
   }
-  return runs;
+  return stretches;
 }
 
 /// Whether some phase lacks one of the taps.
@@ -87,12 +90,12 @@ std::vector<PhaseAxis> phase_axes(const Window& window, const Ints& weights, boo
                    window.pads_begin[i].value() - first * stride,
                    weights[i + 2]};
     for (std::int64_t phase = 0; is_split && phase < stride; ++phase) {
-      const TapRun run = taps_of_phase(axis, phase);
-      if (run.count == 0) continue;
-      const std::int64_t lacking = std::max<std::int64_t>(run.first - axis.pad_begin, 0);
+      const TapStretch stretch = taps_of_phase(axis, phase);
+      if (stretch.count == 0) continue;
+      const std::int64_t lacking = std::max<std::int64_t>(stretch.first - axis.pad_begin, 0);
       axis.pad_begin += lacking;
       axis.offset += lacking * stride;
-      axis.pad_end = std::max(axis.pad_end, taps - 1 - run.last());
+      axis.pad_end = std::max(axis.pad_end, taps - 1 - stretch.last());
     }
     axes.push_back(axis);
   }
@@ -145,34 +148,35 @@ ValueId add_phased_weights(Graph& graph, const Node& node, std::int64_t phases,
 
 Tensor phased_bias(const Graph& graph, const Node& node, std::int64_t phases) {
   const Tensor bias = decoded_constant(graph, node.inputs[2]);
-  const std::int64_t groups = node.as<ConvTranspose>()->groups, run = std::ssize(bias.bytes()) / groups;
+  const std::int64_t groups = node.as<ConvTranspose>()->groups, stretch = std::ssize(bias.bytes()) / groups;
   Tensor result(bias.type(), {bias.count() * phases});
   for (std::int64_t i = 0; i < groups * phases; ++i)
-    std::copy_n(bias.bytes().data() + i / phases * run, run, result.bytes().data() + i * run);
+    std::copy_n(bias.bytes().data() + i / phases * stretch, stretch, result.bytes().data() + i * stretch);
   return result;
 }
 
-/// The convolution of a run of phases, with only the taps that they have. `merged` is that of all phases, and
-/// `weights` are its weights.
-ValueId add_phase_run(Graph& graph, const Node& node, const Conv& merged, const Tensor& weights,
-                      const PhaseRun& run, Shape shape, const Origin& origin) {
+/// The convolution of a stretch of phases, with only the taps that they have. `merged` is that of all phases,
+/// and `weights` are its weights.
+ValueId add_phase_stretch(Graph& graph, const Node& node, const Conv& merged, const Tensor& weights,
+                          const PhaseStretch& stretch, Shape shape, const Origin& origin) {
   const Ints& all = weights.shape();
   const std::int64_t phases = element_count(node.as<ConvTranspose>()->window.strides);
   const std::int64_t filters = all[0] / merged.groups / phases, filter_size = weights.count() / all[0];
-  const ValueId bias = graph.add_constant(phased_bias(graph, node, run.count));
-  shape[1] = merged.groups * run.count * filters;
-  if (std::any_of(run.taps.begin(), run.taps.end(), [](const TapRun& taps) { return taps.count == 0; })) {
+  const ValueId bias = graph.add_constant(phased_bias(graph, node, stretch.count));
+  shape[1] = merged.groups * stretch.count * filters;
+  if (std::any_of(stretch.taps.begin(), stretch.taps.end(),
+                  [](const TapStretch& taps) { return taps.count == 0; })) {
     ExprBuilder e;
     const Scalar own_bias = e.load(0, graph.type(bias).element, e.coordinates(1, 1));
     return graph.add(Loops{.shape = shape, .body = e.finish(own_bias)}, {bias}, origin);
   }
 
   Conv conv = merged;
-  Ints sizes{merged.groups, run.count * filters, all[1]};
+  Ints sizes{merged.groups, stretch.count * filters, all[1]};
   Ints strides{phases * filters * filter_size, filter_size, filter_size / all[1]};
-  std::int64_t first = run.first * filters * filter_size, pitch = strides.back();
-  for (std::size_t a = 0; a < run.taps.size(); ++a) {
-    const TapRun& taps = run.taps[a];
+  std::int64_t first = stretch.first * filters * filter_size, pitch = strides.back();
+  for (std::size_t a = 0; a < stretch.taps.size(); ++a) {
+    const TapStretch& taps = stretch.taps[a];
     pitch /= all[a + 2];
     first += taps.first * pitch;
     sizes.push_back(taps.count);
@@ -191,8 +195,9 @@ ValueId add_phase_run(Graph& graph, const Node& node, const Conv& merged, const 
 }
 
 /// Gives the channels of one phase after another.
-ValueId add_phase_runs(Graph& graph, const Node& node, const Conv& merged, std::span<const PhaseAxis> axes,
-                       std::span<const PhaseRun> runs, const Origin& origin) {
+ValueId add_phase_stretches(Graph& graph, const Node& node, const Conv& merged,
+                            std::span<const PhaseAxis> axes, std::span<const PhaseStretch> stretches,
+                            const Origin& origin) {
   const std::int64_t phases = element_count(node.as<ConvTranspose>()->window.strides);
   const Tensor weights = phased_weights(decoded_constant(graph, node.inputs[1]), merged.groups, phases, axes);
   Shape shape = graph.type(node.inputs[0]).shape;
@@ -200,8 +205,8 @@ ValueId add_phase_runs(Graph& graph, const Node& node, const Conv& merged, std::
     shape[a + 2] = shape[a + 2] + axes[a].pad_begin + axes[a].pad_end - (axes[a].taps - 1);
   const Type storage = graph.type(node.output());
   std::vector<ValueId> parts;
-  for (const PhaseRun& run : runs) {
-    parts.push_back(add_phase_run(graph, node, merged, weights, run, shape, origin));
+  for (const PhaseStretch& stretch : stretches) {
+    parts.push_back(add_phase_stretch(graph, node, merged, weights, stretch, shape, origin));
     set_storage(graph, parts.back(), storage);
   }
   return parts.size() == 1 ? parts[0] : graph.add(Concat{1}, parts, {.sources = origin.sources});
@@ -266,15 +271,15 @@ bool convert_conv_transpose(Graph& graph, NodeId id, bool prefers_views) {
   const std::int64_t phases = element_count(op->window.strides);
   const bool is_split =
       !graph.type(node.inputs[0]).quantization && std::any_of(axes.begin(), axes.end(), has_gaps);
-  std::vector<PhaseRun> runs;
+  std::vector<PhaseStretch> stretches;
   if (is_split) {
     axes = phase_axes(op->window, filters, true);
-    runs = phase_runs(axes, op->window.strides, op->groups);
+    stretches = phase_stretches(axes, op->window.strides, op->groups);
   }
   constexpr std::size_t kMostRuns = 128;
-  if (runs.size() > kMostRuns) {
+  if (stretches.size() > kMostRuns) {
     graph.origin(id).record(kPhasedConv.declined(
-        fmt::format("its phases have different taps, and would take {} convolutions", runs.size()),
+        fmt::format("its phases have different taps, and would take {} convolutions", stretches.size()),
         "make the filter's size a multiple of the stride"));
     return false;
   }
@@ -285,12 +290,12 @@ bool convert_conv_transpose(Graph& graph, NodeId id, bool prefers_views) {
   }
   Origin origin = node.origin;
   origin.record(kPhasedConv.applied(
-      runs.size() > 1
-          ? fmt::format("its {} phases have different taps, so it runs in {} parts", phases, runs.size())
+      stretches.size() > 1
+          ? fmt::format("its {} phases have different taps, so it runs in {} parts", phases, stretches.size())
           : fmt::format("it runs as a convolution of {} phase{}", phases, phases == 1 ? "" : "s")));
   const Type output = graph.type(node.output());
   if (is_split) {
-    const ValueId phased = add_phase_runs(graph, node, conv, axes, runs, origin);
+    const ValueId phased = add_phase_stretches(graph, node, conv, axes, stretches, origin);
     graph.rewrite(id, interleave_phases(output, 1, phases, axes), {phased});
     graph.origin(id).decisions.clear();
     return true;

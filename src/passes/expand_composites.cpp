@@ -1,6 +1,7 @@
+#include <fmt/core.h>
+
 #include <numeric>
 
-#include "base/errors.h"
 #include "ir/masks.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"

@@ -1,9 +1,10 @@
 // (x * w + bias) * a + b -> x * (w * a) + (bias * a + b), for a and b that vary only with the output channel.
 // That covers batch norm, and a bias or a scale written as a node of its own.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
 
@@ -75,17 +76,18 @@ std::vector<ChannelAffine> channel_affines(const Graph& graph, const Node& follo
   return result;
 }
 
-/// Calls `visit(channel, first, last)` for each run of weights that feed one output channel.
+/// Calls `visit(channel, first, last)` for each stretch of weights that feed one output channel.
 template <class Visit>
-void for_each_filter_run(const Graph& graph, const Node& node, Visit visit) {
+void for_each_filter_stretch(const Graph& graph, const Node& node, Visit visit) {
   const Ints& shape = graph.constant(node.inputs[1])->shape();
   const int axis = filter_axis(graph, node);
-  const std::int64_t run = element_count(std::span(shape).subspan(axis + 1)), total = element_count(shape);
+  const std::int64_t stretch = element_count(std::span(shape).subspan(axis + 1)),
+                     total = element_count(shape);
   const std::int64_t per_group = total / (node.as<ConvTranspose>() ? node.as<ConvTranspose>()->groups : 1);
   for (std::int64_t first = 0; first < total;) {
     const std::int64_t group_start = first / per_group * shape[axis];
-    for (std::int64_t filter = 0; filter < shape[axis]; ++filter, first += run)
-      visit(group_start + filter, first, first + run);
+    for (std::int64_t filter = 0; filter < shape[axis]; ++filter, first += stretch)
+      visit(group_start + filter, first, first + stretch);
   }
 }
 
@@ -102,7 +104,7 @@ ScaledWeights scale_real_weights(const Graph& graph, const Node& node,
   const Tensor weights = decoded_constant(graph, node.inputs[1]).clone();
   const std::span<float> values = weights.elements<float>();
   float largest = 0;
-  for_each_filter_run(graph, node, [&](std::int64_t channel, std::int64_t first, std::int64_t last) {
+  for_each_filter_stretch(graph, node, [&](std::int64_t channel, std::int64_t first, std::int64_t last) {
     for (std::int64_t i = first; i < last; ++i) {
       values[i] = static_cast<float>(values[i] * affines[channel].scale);
       largest = std::max(largest, std::fabs(values[i]));
@@ -135,7 +137,7 @@ ScaledWeights scale_quantized_weights(const Graph& graph, const Node& node,
   const Tensor weights = graph.constant(node.inputs[1])->clone();
   const std::span<std::int8_t> codes = weights.elements<std::int8_t>();
   std::string obstacle;
-  for_each_filter_run(graph, node, [&](std::int64_t channel, std::int64_t first, std::int64_t last) {
+  for_each_filter_stretch(graph, node, [&](std::int64_t channel, std::int64_t first, std::int64_t last) {
     const auto scaled =
         static_cast<float>(before.scales[channel % before.scales.size()] * affines[channel].scale);
     for (std::int64_t i = first; i < last && scaled <= 0; ++i) {

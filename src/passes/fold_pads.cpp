@@ -1,7 +1,8 @@
 // conv(pad(x, 0)) -> conv(x) with wider borders. Only zeros on the spatial axes can move.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
 

@@ -1,8 +1,9 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "base/errors.h"
 #include "base/reversed.h"
 #include "ir/as_loops.h"
 #include "passes/fusion.h"

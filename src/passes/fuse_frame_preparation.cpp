@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "base/errors.h"
 #include "ir/as_loops.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"

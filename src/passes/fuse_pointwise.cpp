@@ -1,8 +1,9 @@
 #include "passes/fuse_pointwise.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"

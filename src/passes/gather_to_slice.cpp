@@ -1,4 +1,5 @@
-#include "base/errors.h"
+#include <fmt/core.h>
+
 #include "passes/constant_gather.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"

@@ -1,9 +1,10 @@
 // gather(f(x, a)) -> f(gather(x), gather(a)), and gather(conv(x, w, b)) -> conv(x, gather(w), gather(b)).
 // Channel-pruned networks select channels between a batch norm and its activation. With the selection first,
 // both run as one step, on the channels that are kept.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/constant_gather.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"

@@ -1,7 +1,8 @@
 // f(view(product(x)), y) -> view(f(product(x), view^-1(y))), so that f can be the product's epilogue.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/hoist_views.h"
 #include "passes/rewriting.h"
 

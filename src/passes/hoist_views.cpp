@@ -1,7 +1,6 @@
 // Views that stand between layers move upwards, to where they cost no copy and hinder no fusion.
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/hoist_views.h"
 #include "passes/passes.h"
 #include "passes/rewrites.h"

@@ -1,6 +1,7 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
 

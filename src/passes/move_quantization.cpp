@@ -1,9 +1,10 @@
 // Quantizing moves towards the inputs, and dequantizing towards the outputs, until each lies inside a node
 // that does arithmetic. No real value changes, except that roundings to 16-bit floats beside them are
 // dropped.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/reversed.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"

@@ -3,6 +3,8 @@
 //   p(x) + q(x) * g(r(x))
 //
 // for polynomials p, q and r and one function g, so they are compared in that form.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -10,7 +12,6 @@
 #include <map>
 #include <numbers>
 
-#include "base/errors.h"
 #include "base/reversed.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"

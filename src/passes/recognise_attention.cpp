@@ -2,10 +2,11 @@
 //
 // Exporters put the scale on the scores, on q, or on both q and k; add masks or select by them; and fold the
 // heads into the batch and out again between any two steps.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "ir/masks.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"

@@ -1,8 +1,9 @@
 // c = x - mean(x); c / sqrt(mean(c * c) + epsilon) * scale + bias -> LayerNorm(x). Without the first step it
 // is an RMS norm.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
 

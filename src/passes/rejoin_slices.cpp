@@ -1,6 +1,5 @@
 // Concat(..., x[0:a], x[a:n], ...) -> Concat(..., x, ...), as in YOLO's blocks. x can then be written in its
 // place.
-#include "base/errors.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
 

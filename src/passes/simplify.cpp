@@ -70,7 +70,8 @@ void simplify(Graph& graph) {
       interruption_point();
       if (++idle > kSimplifyingRewrites.size()) break;
       if ((needs != nullptr && !(census.*needs)) || !run(graph)) continue;
-      changed = true, idle = 0;
+      changed = true;
+      idle = 0;
       census = census_of(graph);
     }
     if (!changed) break;

@@ -1,11 +1,12 @@
 #include "passes/sparsity.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
@@ -15,7 +16,7 @@ namespace {
 
 const Rule kSparsePattern(
     "sparse-pattern",
-    "Sparse tensor cores need at most 2 non-zero weights in each aligned run of 4 input channels.");
+    "Sparse tensor cores need at most 2 non-zero weights in each aligned group of 4 input channels.");
 const Rule kSparseForce(
     "sparse-force",
     "--sparsity force keeps the 2 largest weights of each 4 input channels, and sets the others to zero.");
@@ -34,13 +35,13 @@ std::optional<WeightsPlace> weights_place(const Graph& graph, const Node& node) 
   return std::nullopt;
 }
 
-/// Calls `visit(first, stride)` for each aligned run of four along `axis`, whose length must allow that.
+/// Calls `visit(first, stride)` for each aligned group of four along `axis`, whose length must allow that.
 template <class Visit>
-void for_each_run_of_four(const Tensor& weights, int axis, Visit visit) {
+void for_each_group_of_four(const Tensor& weights, int axis, Visit visit) {
   const std::int64_t stride = element_count(std::span(weights.shape()).subspan(axis + 1)),
                      total = weights.count();
-  for (std::int64_t block = 0; block < total; block += 4 * stride)
-    for (std::int64_t first = block; first < block + stride; ++first) visit(first, stride);
+  for (std::int64_t start = 0; start < total; start += 4 * stride)
+    for (std::int64_t first = start; first < start + stride; ++first) visit(first, stride);
 }
 
 struct BrokenRuns {
@@ -51,7 +52,7 @@ struct BrokenRuns {
 BrokenRuns find_broken_runs(const Tensor& weights, int axis) {
   const std::span<const float> values = weights.elements<float>();
   BrokenRuns broken;
-  for_each_run_of_four(weights, axis, [&](std::int64_t first, std::int64_t stride) {
+  for_each_group_of_four(weights, axis, [&](std::int64_t first, std::int64_t stride) {
     int nonzeros = 0;
     for (int i = 0; i < 4; ++i) nonzeros += values[first + i * stride] != 0 ? 1 : 0;
     if (nonzeros > 2 && broken.count++ == 0) broken = {1, first, nonzeros};
@@ -60,7 +61,7 @@ BrokenRuns find_broken_runs(const Tensor& weights, int axis) {
 }
 
 /// "[77, 40:44, 1, 2]"
-std::string run_text(const Ints& shape, int axis, std::int64_t position) {
+std::string group_text(const Ints& shape, int axis, std::int64_t position) {
   std::vector<std::string> parts(shape.size());
   for (int i = static_cast<int>(shape.size()) - 1; i >= 0; position /= shape[i--]) {
     const std::int64_t index = position % shape[i];
@@ -132,7 +133,7 @@ class WeightPruner {
     const Tensor reals = real_weights(graph, weights).clone();
     const std::span<float> values = reals.elements<float>();
     Loss loss{.weights = reals.count()};
-    for_each_run_of_four(reals, axis, [&](std::int64_t first, std::int64_t stride) {
+    for_each_group_of_four(reals, axis, [&](std::int64_t first, std::int64_t stride) {
       std::array<float, 4> sizes{};
       for (int i = 0; i < 4; ++i) sizes[i] = std::fabs(values[first + i * stride]);
       for (int i = 0; i < 4; ++i) {
@@ -177,7 +178,7 @@ std::optional<Decision> find_two_of_four(const Graph& graph, const Node& node) {
       "{} is not 2:4 along the input channels: {} of its {} groups of 4 break{} the pattern, first {} with "
       "{} non-zeros{}",
       name, broken.count, weights.count() / 4, broken.count == 1 ? "s" : "",
-      run_text(weights.shape(), place->axis, broken.first), broken.first_nonzeros,
+      group_text(weights.shape(), place->axis, broken.first), broken.first_nonzeros,
       node.as<MatMul>() && place->input == 1 ? " (as [input, output])" : "");
   const int output_axis = place->input == 0 ? weights.rank() - 2 : filter_axis(graph, node);
   // No other axis can hold the pattern unless half of the weights are zero.

@@ -1,6 +1,5 @@
 // A group norm or an instance norm gets the axes [image, group, channel, pixels...]. Those can lie in any
 // order, whereas a group's merged elements can only lie channels first.
-#include "base/errors.h"
 #include "passes/hoist_views.h"
 #include "passes/rewriting.h"
 

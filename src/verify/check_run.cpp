@@ -74,7 +74,8 @@ class Measurer {
     if (options_.against == Device::Auto) {
       run_in_parallel(2, "computing the reference", options_.progress, pass);
     } else {
-      pass(0), pass(1);
+      pass(0);
+      pass(1);
     }
     run_in_parallel(findings_.size(), "simulating rounding", options_.progress, [&](std::size_t i) {
       Finding& finding = findings_[i];
@@ -186,8 +187,11 @@ std::vector<LayerCheck> layer_checks(const std::vector<Layer>& layers, const std
     for (const LayerTensor& output : check.layer.outputs) {
       if (!check.tensor.empty() || !readers.contains(output.name)) continue;
       const LayerCheck& reader = *readers[output.name];
-      check.verdict = reader.verdict, check.tensor = reader.tensor, check.is_shared = !reader.tensor.empty();
-      check.own_error = reader.own_error, check.total_error = reader.total_error;
+      check.verdict = reader.verdict;
+      check.tensor = reader.tensor;
+      check.is_shared = !reader.tensor.empty();
+      check.own_error = reader.own_error;
+      check.total_error = reader.total_error;
     }
     for (const LayerTensor& input : check.layer.inputs) readers[input.name] = &check;
   }

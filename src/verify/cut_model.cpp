@@ -1,9 +1,10 @@
 #include "verify/cut_model.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
 
-#include "base/errors.h"
 #include "ir/node_symbols.h"
 #include "ir/subgraphs.h"
 #include "passes/rewriting.h"

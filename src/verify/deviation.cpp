@@ -29,7 +29,8 @@ struct StorageLimits {
       high = static_cast<double>(scalar_math::highest(storage.element) - quantization->zero_point) * step;
       absolute = step / 2;
     } else if (storage.element == DataType::Float16) {
-      absolute = 0x1p-25, relative = 0x1p-11;
+      absolute = 0x1p-25;
+      relative = 0x1p-11;
     } else if (storage.element == DataType::BFloat16) {
       relative = 0x1p-8;
     } else {
@@ -52,7 +53,8 @@ void compare_reals(std::span<const Real> actual, std::span<const Real> expected,
   double norm = 0, count = 0;
   for (const double value : expected) {
     if (!std::isfinite(value)) continue;
-    norm += value * value, ++count;
+    norm += value * value;
+    ++count;
     found.largest_expected = std::max(found.largest_expected, std::abs(value));
   }
   const double typical = std::sqrt(share(norm, count));

@@ -1,8 +1,9 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "verify/findings.h"
 #include "verify/selections.h"
@@ -293,8 +294,10 @@ class Diagnosis {
         continue;
       }
       const bool counts = is_asked_for || (has_real_inputs && (is_smooth || selections_.is_ranked(value)));
-      if (worst == nullptr || std::pair(counts, output.error) > std::pair(fails, worst->error))
-        worst = &output, fails = counts;
+      if (worst == nullptr || std::pair(counts, output.error) > std::pair(fails, worst->error)) {
+        worst = &output;
+        fails = counts;
+      }
     }
     if (worst == nullptr) return std::nullopt;
     std::string why = fmt::format(

@@ -110,15 +110,15 @@ class NoisyPiece {
 
   void quantize_weights(const Tensor& weights, int axis) {
     const std::int64_t filters = weights.shape()[axis],
-                       run = element_count(std::span(weights.shape()).subspan(axis + 1));
+                       stretch = element_count(std::span(weights.shape()).subspan(axis + 1));
     const std::span<float> values = weights.elements<float>();
     std::vector<float> largest(filters);
-    for (std::int64_t first = 0; first < weights.count(); first += run) {
-      float& of_filter = largest[first / run % filters];
-      of_filter = std::max(of_filter, largest_magnitude(values.subspan(first, run)));
+    for (std::int64_t first = 0; first < weights.count(); first += stretch) {
+      float& of_filter = largest[first / stretch % filters];
+      of_filter = std::max(of_filter, largest_magnitude(values.subspan(first, stretch)));
     }
     for (std::int64_t i = 0; i < weights.count(); ++i)
-      if (values[i] != 0) values[i] += largest[i / run % filters] / 127 * jitter();
+      if (values[i] != 0) values[i] += largest[i / stretch % filters] / 127 * jitter();
   }
 
   /// The positions of the codes that a small error could change. Those of a plain conversion are known.

@@ -1,9 +1,9 @@
 // The tuner may choose any candidate, so each must be right.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "base/errors.h"
 #include "cuda/awkward_layers.h"
 #include "cuda/emulator.h"
 #include "cuda/gpu_bench.h"

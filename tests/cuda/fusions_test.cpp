@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "base/errors.h"
 #include "cuda/emulator.h"
 #include "cuda/gpu_bench.h"
 #include "reference/interpreter.h"

@@ -1,9 +1,9 @@
 // With no GPU, NVRTC still shows that each kernel compiles for each architecture, and keeps to its registers.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <set>
 
-#include "base/errors.h"
 #include "cuda/awkward_layers.h"
 #include "cuda/gpu_bench.h"
 #include "runtime/program.h"

@@ -1,9 +1,9 @@
 // Attention, max pools and recurrences have several tilings, and the tuner may choose any.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "base/errors.h"
 #include "cuda/emulator.h"
 #include "cuda/gpu_bench.h"
 #include "reference/interpreter.h"

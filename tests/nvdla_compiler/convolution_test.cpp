@@ -1,6 +1,5 @@
 #include <numeric>
 
-#include "base/errors.h"
 #include "nvdla_compiler/harness.h"
 
 namespace pumice::test::dla_compiler {

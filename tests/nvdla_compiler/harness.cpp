@@ -1,10 +1,11 @@
 #include "nvdla_compiler/harness.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "base/errors.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
 #include "reference/interpreter.h"

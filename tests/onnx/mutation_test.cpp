@@ -1,5 +1,6 @@
 // A quick, seeded run of what scripts/fuzz does at length: a damaged file is read or refused, and nothing
 // else.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
 
@@ -7,7 +8,6 @@
 #include <cstdio>
 
 #include "api/building.h"
-#include "base/errors.h"
 #include "base/files.h"
 #include "io/npy.h"
 #include "onnx/fuzz_readers.h"

@@ -33,7 +33,7 @@ std::int64_t stride_of_axis(const Ints& shape, int axis) {
   return element_count(std::span(shape).subspan(axis + 1));
 }
 
-/// Keeps the two largest of each run of four along `axis`.
+/// Keeps the two largest of each group of four along `axis`.
 void prune_to_two_of_four(const Tensor& weights, int axis) {
   const auto values = weights.elements<float>();
   const std::int64_t step = stride_of_axis(weights.shape(), axis), channels = weights.shape()[axis];

@@ -1,5 +1,6 @@
 // `pumice dla-run`: an NVDLA loadable on the simulator.
-#include "base/errors.h"
+#include <fmt/core.h>
+
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/loadable_run.h"

@@ -1,10 +1,10 @@
 #include "compress/eval/detections.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
-
-#include "base/errors.h"
 
 namespace pumice::eval {
 namespace {

@@ -1,11 +1,12 @@
 #include "compress/eval/error_sums.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>
 
-#include "base/errors.h"
 #include "base/text.h"
 
 namespace pumice {

@@ -1,6 +1,7 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "compress/prune/dead_channels.h"
 #include "compress/prune/methods.h"
 #include "compress/prune/refit.h"

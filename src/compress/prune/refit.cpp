@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/errors.h"
 #include "compress/prune/fit.h"
 #include "ir/decisions.h"
 

@@ -1,11 +1,12 @@
 #include "compress/prune/replay.h"
 
+#include <fmt/core.h>
+
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "api/compile.h"
-#include "base/errors.h"
 #include "base/interruption.h"
 #include "base/text.h"
 #include "compress/rewrite/rewrite.h"

@@ -1,9 +1,10 @@
 #include "compress/prune/ties.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 
-#include "base/errors.h"
 #include "ir/decisions.h"
 
 namespace pumice::pruning {

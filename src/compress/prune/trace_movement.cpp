@@ -1,8 +1,9 @@
 // The tracer's rules for operators that move channels.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
 
-#include "base/errors.h"
 #include "compress/prune/tracer.h"
 
 namespace pumice::pruning {

@@ -1,8 +1,9 @@
 // A Shape node gives a number of channels, which pruning changes. That is harmless only where the number ends
 // up as a size that pruning sets anyway.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "compress/prune/tracer.h"
 
 namespace pumice::pruning {

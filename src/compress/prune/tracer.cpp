@@ -1,10 +1,11 @@
 #include "compress/prune/tracer.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "ir/decisions.h"
 

@@ -1,8 +1,9 @@
 #include "compress/quantize/fill_scales.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/reversed.h"
 #include "base/text.h"
 

@@ -1,9 +1,10 @@
 #include "compress/quantize/refine.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "base/stopwatch.h"
 #include "compress/calibration.h"
 #include "compress/quantize/fit_rounding.h"

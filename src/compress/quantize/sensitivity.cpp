@@ -1,9 +1,9 @@
 #include "compress/quantize/sensitivity.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
-
-#include "base/errors.h"
 
 namespace pumice::qdq {
 namespace {

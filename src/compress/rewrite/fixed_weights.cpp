@@ -1,10 +1,11 @@
 #include "compress/rewrite/fixed_weights.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "base/errors.h"
 #include "base/numbers.h"
 #include "reference/elements.h"
 

@@ -1,7 +1,6 @@
 // From a Model back to protobuf's classes. Each part starts as a copy of what was read.
 #include <algorithm>
 
-#include "base/errors.h"
 #include "onnx/edit/stored_model.h"
 
 namespace pumice::onnx::edit {

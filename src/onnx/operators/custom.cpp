@@ -1,5 +1,6 @@
 // Operators that plugins define.
-#include "base/errors.h"
+#include <fmt/core.h>
+
 #include "base/text.h"
 #include "ir/custom_operators.h"
 #include "onnx/operator_table.h"

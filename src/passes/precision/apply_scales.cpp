@@ -1,9 +1,10 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
 
 #include "base/element_types.h"
-#include "base/errors.h"
 #include "base/float8.h"
 #include "passes/precision/int8.h"
 #include "passes/precision/layer_precisions.h"
@@ -34,12 +35,12 @@ std::optional<ValueId> add_int8_weights(Graph& graph, const Node& node, DataType
   const Tensor weights = decoded_constant(graph, node.inputs[1]);
   const int axis = filter_axis(graph, node);
   const std::int64_t filters = weights.shape()[axis],
-                     run = element_count(std::span(weights.shape()).subspan(axis + 1));
+                     stretch = element_count(std::span(weights.shape()).subspan(axis + 1));
   const std::span<const float> values = weights.elements<float>();
   std::vector<float> scales(filters);
-  for (std::int64_t first = 0; first < weights.count(); first += run) {
-    float& largest = scales[first / run % filters];
-    for (const float value : values.subspan(first, run)) {
+  for (std::int64_t first = 0; first < weights.count(); first += stretch) {
+    float& largest = scales[first / stretch % filters];
+    for (const float value : values.subspan(first, stretch)) {
       if (!std::isfinite(value)) return std::nullopt;
       largest = std::max(largest, std::fabs(value));
     }

@@ -1,9 +1,10 @@
 #include "passes/precision/precision.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "passes/passes.h"
 #include "passes/precision/float8.h"

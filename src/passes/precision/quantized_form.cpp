@@ -1,7 +1,8 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "passes/precision/int8.h"
 #include "passes/precision/layer_precisions.h"

@@ -5,7 +5,6 @@
 #include <map>
 #include <set>
 
-#include "base/errors.h"
 #include "ir/run_checks.h"
 #include "ir/subgraphs.h"
 #include "passes/rewriting.h"
@@ -310,12 +309,12 @@ class OverflowWatcher {
       return true;
     const std::span<const std::int64_t> shape = weights->shape();
     const std::size_t axis = conv != nullptr ? 1 : shape.size() - 2;
-    const std::int64_t run = element_count(shape.subspan(axis + 1)), bytes = size_of(weights->type());
+    const std::int64_t stretch = element_count(shape.subspan(axis + 1)), bytes = size_of(weights->type());
     for (std::int64_t channel = 0; channel < shape[axis]; ++channel) {
       bool has_positive = false, has_negative = false;
       for (std::int64_t i = 0; !has_positive || !has_negative; ++i) {
         if (i == weights->count() / shape[axis]) return false;
-        const std::int64_t at = (i / run * shape[axis] + channel) * run + i % run;
+        const std::int64_t at = (i / stretch * shape[axis] + channel) * stretch + i % stretch;
         const float weight =
             to_floats({weights->type(), {}, weights->bytes().slice(at * bytes, bytes)}).front();
         // Zero times an infinity is NaN, which shows too.

@@ -1,11 +1,12 @@
 #include "targets/common/describe_layer.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 #include <set>
 
 #include "base/element_types.h"
-#include "base/errors.h"
 #include "base/text.h"
 #include "passes/rewriting.h"
 #include "passes/sparsity.h"
@@ -125,12 +126,12 @@ std::vector<double> filter_energies(const Graph& graph, const Node& node) {
   const Tensor weights = decoded_constant(graph, node.inputs[1]);
   const int axis = filter_axis(graph, node);
   const std::int64_t filters = weights.shape()[axis],
-                     run = element_count(std::span(weights.shape()).subspan(axis + 1));
+                     stretch = element_count(std::span(weights.shape()).subspan(axis + 1));
   std::vector<double> energies(filters);
   const float* next = weights.elements<float>().data();
-  for (std::int64_t block = 0; block < weights.count(); block += filters * run)
+  for (std::int64_t first = 0; first < weights.count(); first += filters * stretch)
     for (double& energy : energies)
-      for (std::int64_t i = 0; i < run; ++i, ++next) energy += *next * *next;
+      for (std::int64_t i = 0; i < stretch; ++i, ++next) energy += *next * *next;
   return energies;
 }
 

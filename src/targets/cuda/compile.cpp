@@ -1,7 +1,8 @@
 // The GPU target: finds the GPU and the compiler that the planner needs.
+#include <fmt/core.h>
+
 #include "targets/common/compile_segment.h"
 
-#include "base/errors.h"
 #include "targets/cuda/jit/nvrtc.h"
 #include "targets/cuda/planner.h"
 #include "targets/cuda/runtime/launch.h"

@@ -1,8 +1,9 @@
 #include "targets/cuda/planner.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "targets/cuda/families/registry.h"
 #include "targets/cuda/schedule/lanes.h"
 #include "targets/cuda/select/choose.h"

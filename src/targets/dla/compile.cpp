@@ -1,10 +1,11 @@
 #include "targets/dla/compile.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "targets/dla/division.h"
 #include "targets/dla/profiles/decisions.h"

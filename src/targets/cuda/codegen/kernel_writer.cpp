@@ -1,9 +1,10 @@
 #include "targets/cuda/codegen/kernel_writer.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/element_types.h"
-#include "base/errors.h"
 
 namespace pumice::cuda {
 

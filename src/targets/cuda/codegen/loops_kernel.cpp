@@ -1,8 +1,9 @@
 #include "targets/cuda/codegen/loops_kernel.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "ir/expr_builder.h"
 #include "targets/cuda/codegen/loops_schedule.h"

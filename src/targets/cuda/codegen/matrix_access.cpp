@@ -1,6 +1,7 @@
 #include "targets/cuda/codegen/matrix_access.h"
 
-#include "base/errors.h"
+#include <fmt/core.h>
+
 #include "targets/cuda/codegen/scalar_code.h"
 
 namespace pumice::cuda {

@@ -1,8 +1,9 @@
 #include "targets/cuda/families/registry.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/hoist_views.h"
 #include "passes/passes.h"
 

@@ -1,6 +1,7 @@
 #include "targets/cuda/jit/kernel_compiler.h"
 
-#include "base/errors.h"
+#include <fmt/core.h>
+
 #include "base/parallel.h"
 
 namespace pumice::cuda {

@@ -1,8 +1,9 @@
 #include "targets/cuda/lowering/match.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/reversed.h"
 #include "passes/rewriting.h"
 

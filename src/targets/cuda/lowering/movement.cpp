@@ -1,7 +1,8 @@
 // The part of Lowering that only moves elements: views, where they can stay in place, and otherwise copies.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "passes/rewriting.h"
 #include "targets/common/describe_layer.h"

@@ -1,9 +1,10 @@
 #include "targets/cuda/problem/epilogue.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "targets/cuda/codegen/scalar_code.h"
 #include "targets/cuda/problem/plain_product.h"

@@ -1,9 +1,10 @@
 #include "targets/cuda/problem/packed_codes.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "ir/half_range.h"
 
 namespace pumice::cuda {

@@ -1,7 +1,5 @@
 #include "targets/cuda/problem/plain_product.h"
 
-#include "base/errors.h"
-
 namespace pumice::cuda {
 
 PlainProduct::PlainProduct(const ConvProblem& problem)

@@ -1,10 +1,11 @@
 #include "targets/cuda/schedule/assemble.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 #include <utility>
 
-#include "base/errors.h"
 #include "base/parallel.h"
 #include "targets/cuda/runtime/stored_activations.h"
 #include "targets/cuda/schedule/keep_counts.h"

@@ -1,8 +1,9 @@
 #include "targets/cuda/schedule/keep_counts.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 
 namespace pumice::cuda {

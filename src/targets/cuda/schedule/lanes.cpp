@@ -1,11 +1,12 @@
 #include "targets/cuda/schedule/lanes.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <numeric>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "targets/cuda/runtime/stored_activations.h"
 

@@ -1,8 +1,9 @@
 // Users have GPUs, drivers and compilers that no test has met, so a build does not take a kernel on trust.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "targets/cuda/select/choose.h"
 #include "targets/cuda/select/tune.h"

@@ -1,9 +1,9 @@
 #include "targets/cuda/select/choose.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
-
-#include "base/errors.h"
 
 namespace pumice::cuda {
 namespace {

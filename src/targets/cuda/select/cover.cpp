@@ -1,8 +1,9 @@
 #include "targets/cuda/select/cover.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "targets/cuda/select/cheapest_cover.h"
 #include "targets/cuda/select/choose.h"
 

@@ -2,9 +2,10 @@
 // types meet. The graph is then typed as that cover says, and priced like the other two.
 #include "targets/cuda/select/precisions.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "passes/fuse_frame_preparation.h"
 #include "passes/precision/precision.h"

@@ -1,9 +1,10 @@
 #include "targets/cuda/select/time_run.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/cuda/runtime/execution.h"
 
 namespace pumice::cuda {

@@ -1,10 +1,11 @@
 #include "targets/cuda/select/tune.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <sstream>
 
-#include "base/errors.h"
 #include "targets/cuda/select/choose.h"
 
 namespace pumice::cuda {

@@ -1,9 +1,10 @@
 #include "targets/cuda/select/workbench.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "base/parallel.h"
 #include "targets/cuda/codegen/matrix_access.h"
 

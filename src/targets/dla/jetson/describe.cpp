@@ -1,8 +1,9 @@
 // The layers of a Jetson's DLA and of its GPU, as reports show them.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
-#include "base/errors.h"
 #include "passes/passes.h"
 #include "passes/precision/precision.h"
 #include "passes/precision/wide_values.h"

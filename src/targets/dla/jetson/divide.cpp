@@ -1,9 +1,10 @@
 // Predicting how TensorRT would divide a model on a Jetson, and keeping the best of its subgraphs.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 #include <numeric>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "engine/stored_fields.h"
 #include "passes/passes.h"

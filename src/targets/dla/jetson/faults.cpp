@@ -1,5 +1,6 @@
 // Shapes that pass the documented limits, yet have been reported to fail under TensorRT.
-#include "base/errors.h"
+#include <fmt/core.h>
+
 #include "targets/dla/jetson/limits.h"
 #include "targets/dla/jetson/subgraph.h"
 #include "targets/dla/profiles/decisions.h"

@@ -1,10 +1,11 @@
 #include "targets/dla/jetson/layer_limits.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <limits>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "passes/rewriting.h"
 #include "targets/dla/profiles/operators.h"

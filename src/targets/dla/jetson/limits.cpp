@@ -1,8 +1,9 @@
 #include "targets/dla/jetson/limits.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "ir/node_symbols.h"
 #include "passes/precision/layer_precisions.h"

@@ -1,7 +1,8 @@
 // Fusing a subgraph as the DLA would, and choosing each layer's precision.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/passes.h"
 #include "passes/precision/precision.h"
 #include "passes/rewriting.h"

@@ -1,8 +1,9 @@
 // 2:4 weights on a Jetson's DLA.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "targets/dla/jetson/subgraph.h"
 

@@ -32,7 +32,7 @@ bool uses_lookup(const Node& node);
 
 /// What a layer's time is made of.
 struct LayerCost {
-  /// Those that the array does, with its idle lanes.
+  /// Those that the array does, with the multipliers that stand idle.
   double operations = 0;
   /// Of its weights, and of all that passes to or from DRAM.
   double weight_bytes = 0, dram_bytes = 0;

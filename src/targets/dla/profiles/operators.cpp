@@ -1,9 +1,10 @@
 #include "targets/dla/profiles/operators.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 
-#include "base/errors.h"
 #include "base/text.h"
 
 namespace pumice::dla {

@@ -1,8 +1,9 @@
 #include "targets/nvdla/compiler/analysis.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "passes/precision/layer_precisions.h"
 #include "passes/precision/precision.h"

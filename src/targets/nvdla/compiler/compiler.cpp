@@ -21,7 +21,10 @@ std::string engines_text(std::span<const Operation> operations) {
   std::vector<std::pair<std::string, int>> counts;
   for (std::size_t i = 0; i < operations.size(); ++i) {
     std::string name(name_of(operations[i].engine()));
-    if (operations[i].engine() == Engine::Conv) name += "+SDP", ++i;
+    if (operations[i].engine() == Engine::Conv) {
+      name += "+SDP";
+      ++i;
+    }
     auto entry =
         std::find_if(counts.begin(), counts.end(), [&](const auto& known) { return known.first == name; });
     if (entry == counts.end()) entry = counts.emplace(entry, name, 0);

@@ -1,10 +1,11 @@
 #include "targets/nvdla/compiler/conv_tiling.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 #include <set>
 
-#include "base/errors.h"
 #include "base/text.h"
 
 namespace pumice::nvdla {

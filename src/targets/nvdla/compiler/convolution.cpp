@@ -1,8 +1,9 @@
 #include "targets/nvdla/compiler/convolution.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "targets/nvdla/compiler/conv_tiling.h"
 #include "targets/nvdla/compiler/moves.h"

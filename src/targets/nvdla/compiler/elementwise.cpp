@@ -1,9 +1,10 @@
 #include "targets/nvdla/compiler/elementwise.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/nvdla/compiler/lookup.h"
 #include "targets/nvdla/compiler/plan_sdp.h"
 #include "targets/nvdla/compiler/rules.h"

@@ -1,9 +1,10 @@
 #include "targets/nvdla/compiler/filter.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "passes/precision/wide_values.h"
 #include "targets/nvdla/compiler/rules.h"
 #include "targets/nvdla/compiler/sdp_stages.h"
@@ -13,11 +14,11 @@ namespace {
 
 std::vector<double> largest_weights(const Filter& filter) {
   const float* weight = filter.weights.elements<float>().data();
-  const Field run = filter.channels() * filter.taps();
+  const Field stretch = filter.channels() * filter.taps();
   std::vector<double> largest;
-  for (Field kernel = 0; kernel < filter.kernels(); ++kernel, weight += run) {
+  for (Field kernel = 0; kernel < filter.kernels(); ++kernel, weight += stretch) {
     float most = 0, poison = 0;
-    for (Field i = 0; i < run; ++i) {
+    for (Field i = 0; i < stretch; ++i) {
       most = std::max(most, std::fabs(weight[i]));
       poison += weight[i] * 0;
     }
@@ -88,7 +89,7 @@ EncodedFilter::EncodedFilter(const Filter& filter, const Format& input, const St
                              const Format& output, bool is_trial)
     : filter_(filter), precision_(input.precision) {
   const std::vector<double> largest = largest_weights(filter);
-  const Field run = filter.channels() * filter.taps();
+  const Field stretch = filter.channels() * filter.taps();
   const float* weights = filter.weights.elements<float>().data();
   sums_ = {std::vector<double>(filter.kernels()), std::vector<double>(filter.kernels(), filter.gain),
            filter.bias, 0, true};
@@ -107,7 +108,7 @@ EncodedFilter::EncodedFilter(const Filter& filter, const Format& input, const St
   for (Field kernel = 0; kernel < filter.kernels(); ++kernel) {
     const double per_step = 1 / scales[kernel];
     std::int64_t total = 0;
-    for (Field i = kernel * run; !is_trial && i < (kernel + 1) * run; ++i) {
+    for (Field i = kernel * stretch; !is_trial && i < (kernel + 1) * stretch; ++i) {
       // Truncation rounds down, once the number is positive.
       bits_[i] = static_cast<std::int16_t>(
           static_cast<int>(std::clamp(weights[i] * per_step + 128.5, 0.0, 255.0)) - 128);
@@ -116,7 +117,7 @@ EncodedFilter::EncodedFilter(const Filter& filter, const Format& input, const St
     sums_.offset[kernel] = -static_cast<double>(total * input.zero_point);
     sums_.unit[kernel] *= scales[kernel] * input.scale;
     sums_.bound = std::max(sums_.bound, std::fabs(filter.bias[kernel]) + largest[kernel] * filter.gain *
-                                                                             static_cast<double>(run) *
+                                                                             static_cast<double>(stretch) *
                                                                              input.magnitude());
   }
 }
@@ -137,13 +138,14 @@ Cube EncodedFilter::pack(Assembler& assembler, Interval kernels, Interval channe
       const Field kernel = kernels.first + group.first + member;
       const Field first = filter_.first_channels[kernel] - channels.first;
       const std::int16_t* bits = &bits_[kernel * filter_.channels() * taps];
-      for (Field channel = first, block = 0, width = 0; channel < first + filter_.channels(); ++channel) {
-        if (channel >= block + width) {
-          block = channel / hardware.atomic_channels * hardware.atomic_channels;
-          width = std::min(hardware.atomic_channels, channels.count - block);
+      for (Field channel = first, step_start = 0, width = 0; channel < first + filter_.channels();
+           ++channel) {
+        if (channel >= step_start + width) {
+          step_start = channel / hardware.atomic_channels * hardware.atomic_channels;
+          width = std::min(hardware.atomic_channels, channels.count - step_start);
         }
-        std::byte* to = bytes.data() + ((group.first * channels.count + block * group.count) * taps +
-                                        member * width + channel - block) *
+        std::byte* to = bytes.data() + ((group.first * channels.count + step_start * group.count) * taps +
+                                        member * width + channel - step_start) *
                                            size;
         for (Field tap = 0; tap < taps; ++tap, ++bits, to += group.count * width * size) {
           to[0] = static_cast<std::byte>(*bits);

@@ -1,5 +1,5 @@
-// The weights of a convolution in which each kernel reads a run of channels of its own. That covers dense,
-// grouped and depthwise layers, pools, and any choice or order of channels.
+// The weights of a convolution in which each kernel reads a stretch of channels of its own. That covers
+// dense, grouped and depthwise layers, pools, and any choice or order of channels.
 #pragma once
 
 #include <vector>
@@ -44,7 +44,7 @@ class EncodedFilter {
 
   const Incoming& sums() const { return sums_; }
 
-  /// A dense block of weights in the order of direct convolution, with zeros where a kernel does not read.
+  /// Dense weights in the order of direct convolution, with zeros where a kernel does not read.
   Cube pack(Assembler& assembler, Interval kernels, Interval channels) const;
 
  private:

@@ -1,8 +1,9 @@
 #include "targets/nvdla/compiler/fuse.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/fuse_pointwise.h"
 #include "passes/rewriting.h"
 #include "targets/nvdla/compiler/elementwise.h"

@@ -1,8 +1,9 @@
 #include "targets/nvdla/compiler/image_convolution.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "targets/nvdla/compiler/convolution.h"
 #include "targets/nvdla/compiler/rules.h"
 #include "targets/nvdla/runtime/surfaces.h"

@@ -101,7 +101,10 @@ class LutFitter {
         double worst = 0, where = 0;
         for (std::size_t i = 0; i < probes_.size() && worst < best.error; ++i) {
           const double error = (inner.covers(probes_[i].x) ? inner : outer).errors[i];
-          if (error > worst) worst = error, where = probes_[i].x;
+          if (error > worst) {
+            worst = error;
+            where = probes_[i].x;
+          }
         }
         if (worst >= best.error) continue;
         best.error = worst;

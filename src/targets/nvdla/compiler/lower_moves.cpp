@@ -1,8 +1,9 @@
 // Slices, gathers, padding and concatenation. What cannot be a view is a convolution with weights of 0 and 1,
 // since only CONV moves a channel to another place in its atom.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/constant_gather.h"
 #include "passes/rewriting.h"
 #include "targets/nvdla/compiler/convolution.h"
@@ -14,9 +15,10 @@ namespace pumice::nvdla {
 namespace {
 
 void pick_channels(Assembler& assembler, const View& input, Filter filter, const View& output) {
-  assembler.note(kMoveRule.applied(fmt::format(
-      "CONV picks its elements with weights of 0 and 1, since they are not whole runs of {}-channel atoms",
-      input.atom_channels)));
+  assembler.note(
+      kMoveRule.applied(fmt::format("CONV picks its elements with weights of 0 and 1, since they are not "
+                                    "whole stretches of {}-channel atoms",
+                                    input.atom_channels)));
   convolve(assembler, input, std::move(filter), {}, output);
 }
 

@@ -1,8 +1,9 @@
 // Convolutions, transposed ones, and products with constant weights.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "passes/rewriting.h"
 #include "targets/nvdla/compiler/convolution.h"
 #include "targets/nvdla/compiler/image_convolution.h"
@@ -37,13 +38,13 @@ Filter grouped_filter(Lowering& lowering, const Node& node, Field channels, Fiel
 }
 
 Tensor transposed(const Tensor& matrix, Field rows, Field columns) {
-  constexpr Field kBlock = 32;
+  constexpr Field kTileRows = 32;
   Tensor result(DataType::Float32, {columns, rows});
   const float* from = matrix.elements<float>().data();
   float* to = result.elements<float>().data();
-  for (const Interval block : pieces_of(rows, kBlock))
+  for (const Interval tile : pieces_of(rows, kTileRows))
     for (Field column = 0; column < columns; ++column)
-      for (Field row = block.first; row < block.end(); ++row)
+      for (Field row = tile.first; row < tile.end(); ++row)
         to[column * rows + row] = from[row * columns + column];
   return result;
 }

@@ -1,7 +1,8 @@
 // Pools, reductions, elementwise layers, and the two kinds of Loops that the NVDLA has an engine for.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "passes/rewriting.h"
 #include "targets/nvdla/compiler/elementwise.h"

@@ -1,8 +1,9 @@
 #include "targets/nvdla/compiler/moves.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "targets/nvdla/compiler/plan_sdp.h"
 #include "targets/nvdla/compiler/rules.h"
 

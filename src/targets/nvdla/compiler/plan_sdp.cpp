@@ -2,11 +2,12 @@
 // they only change what the value that SDP holds stands for.
 #include "targets/nvdla/compiler/plan_sdp.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <deque>
 
-#include "base/errors.h"
 #include "passes/precision/wide_values.h"
 #include "targets/nvdla/compiler/lookup.h"
 #include "targets/nvdla/compiler/rules.h"

@@ -1,9 +1,10 @@
 #include "targets/nvdla/compiler/pooling.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 
-#include "base/errors.h"
 #include "targets/nvdla/compiler/convolution.h"
 #include "targets/nvdla/compiler/rules.h"
 #include "targets/nvdla/compiler/sdp_stages.h"
@@ -65,13 +66,14 @@ void align_single_window(Sweep& sweep, Field size, Field outputs, Field multiple
   sweep = {.taps = round_up(size, multiple), .stride = round_up(size, multiple)};
 }
 
-/// Blocks that windows are made of whole. `sweep` becomes what is left to do over those.
-std::optional<FirstPass> split_into_blocks(Sweep& sweep, Field size, Field most) {
+/// Cuts the axis into tiles, of which each window holds a whole number. `sweep` becomes what is left to do
+/// over those.
+std::optional<FirstPass> split_into_tiles(Sweep& sweep, Field size, Field most) {
   const Field common = std::gcd(std::gcd(sweep.taps, sweep.stride), sweep.pad);
-  for (Field block = most; block > 1 && sweep.dilation == 1; --block) {
-    if (common % block != 0) continue;
-    sweep = {.taps = sweep.taps / block, .stride = sweep.stride / block, .pad = sweep.pad / block};
-    return FirstPass{{.taps = block, .stride = block}, ceil_div(size, block)};
+  for (Field tile = most; tile > 1 && sweep.dilation == 1; --tile) {
+    if (common % tile != 0) continue;
+    sweep = {.taps = sweep.taps / tile, .stride = sweep.stride / tile, .pad = sweep.pad / tile};
+    return FirstPass{{.taps = tile, .stride = tile}, ceil_div(size, tile)};
   }
   return std::nullopt;
 }
@@ -79,7 +81,7 @@ std::optional<FirstPass> split_into_blocks(Sweep& sweep, Field size, Field most)
 FirstPass split_extreme(Sweep& sweep, Field size, Field outputs) {
   if (fits_pdp(sweep)) return {{}, size};
   align_single_window(sweep, size, outputs, kPdpMost);
-  if (const std::optional<FirstPass> blocks = split_into_blocks(sweep, size, kPdpMost)) return *blocks;
+  if (const std::optional<FirstPass> tiles = split_into_tiles(sweep, size, kPdpMost)) return *tiles;
   require_at_most(sweep.stride, kPdpMost, "its stride", "PDP");
   // A window is the union of shorter ones that overlap.
   const Field before = std::min(sweep.pad, kPdpMost - 1);
@@ -89,7 +91,7 @@ FirstPass split_extreme(Sweep& sweep, Field size, Field outputs) {
   return {{.taps = kPdpMost, .pad = before}, before + size + after - (kPdpMost - 1)};
 }
 
-/// The blocks are as small as will do, so that the last pass averages many of their roundings away.
+/// The tiles are as small as will do, so that the last pass averages many of their roundings away.
 FirstPass split_mean(Sweep& sweep, Field size, Field outputs) {
   if (outputs == 1 && sweep.taps > kSummedMost && sweep.dilation == 1)
     align_single_window(sweep, size, outputs, std::min(ceil_div(size, kSummedMost), kPdpMost));
@@ -97,7 +99,7 @@ FirstPass split_mean(Sweep& sweep, Field size, Field outputs) {
   const Field least =
       std::max(ceil_div(sweep.taps, kSummedMost), outputs == 1 ? 1 : ceil_div(sweep.stride, kPdpMost));
   for (Field most = std::min(least, kPdpMost); most <= kPdpMost; ++most)
-    if (const std::optional<FirstPass> blocks = split_into_blocks(sweep, size, most)) return *blocks;
+    if (const std::optional<FirstPass> tiles = split_into_tiles(sweep, size, most)) return *tiles;
   return {{}, size};
 }
 
@@ -159,16 +161,16 @@ void pool_means(Assembler& assembler, View input, MeanAxis y, MeanAxis x, const 
          !is_short(x.sweep, out.width)) {
     const FirstPass rows = split_mean(y.sweep, input.extent.height, out.height),
                     columns = split_mean(x.sweep, input.extent.width, out.width);
-    Filter blocks = summing_filter(all_channels(input), rows.sweep, columns.sweep);
-    if (blocks.taps() == 1) break;
+    Filter tiles = summing_filter(all_channels(input), rows.sweep, columns.sweep);
+    if (tiles.taps() == 1) break;
     // An odd divisor leaves no ties, which would all be rounded away from zero.
-    blocks.gain = 1 / static_cast<double>(blocks.taps() | 1);
-    gain /= blocks.gain;
+    tiles.gain = 1 / static_cast<double>(tiles.taps() | 1);
+    gain /= tiles.gain;
     assembler.note(kLimitRule.applied(fmt::format(
-        "its window is too large for one pass, so the means of {}x{} blocks are stored first, and rounded",
+        "its window is too large for one pass, so the means of {}x{} tiles are stored first, and rounded",
         rows.sweep.taps, columns.sweep.taps)));
     const View partial = assembler.scratch({out.channels, rows.size, columns.size}, input.format);
-    convolve(assembler, input, std::move(blocks), {}, partial);
+    convolve(assembler, input, std::move(tiles), {}, partial);
     input = partial;
   }
 

@@ -1,6 +1,6 @@
 #include "targets/nvdla/compiler/rules.h"
 
-#include "base/errors.h"
+#include <fmt/core.h>
 
 namespace pumice::nvdla {
 

@@ -1,9 +1,10 @@
 #include "targets/nvdla/compiler/scales.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "base/reversed.h"
 #include "passes/precision/shared_scales.h"
 #include "passes/rewriting.h"

@@ -1,10 +1,11 @@
 #include "targets/nvdla/compiler/sdp_stages.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
-#include "base/errors.h"
 #include "passes/precision/wide_values.h"
 #include "targets/nvdla/compiler/rules.h"
 

@@ -67,7 +67,7 @@ struct Sweep {
   Field covered(Field outputs) const { return (outputs - 1) * stride + span(); }
 };
 
-/// What a run of outputs reads along one axis.
+/// What a stretch of outputs reads along one axis.
 struct Reach {
   Interval input;
   Field pad_before = 0, pad_after = 0;

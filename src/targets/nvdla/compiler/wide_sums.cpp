@@ -42,11 +42,11 @@ void convolve_to_digits(Assembler& assembler, const View& input, const Filter& f
 Filter part_of(const Filter& filter, Interval channels) {
   Filter part = filter;
   part.weights = Tensor(DataType::Float32, {filter.kernels(), channels.count, filter.y.taps, filter.x.taps});
-  const Field run = channels.count * filter.taps();
+  const Field stretch = channels.count * filter.taps();
   for (Field kernel = 0; kernel < filter.kernels(); ++kernel) {
     std::copy_n(
-        &filter.weights.elements<float>()[(kernel * filter.channels() + channels.first) * filter.taps()], run,
-        &part.weights.elements<float>()[kernel * run]);
+        &filter.weights.elements<float>()[(kernel * filter.channels() + channels.first) * filter.taps()],
+        stretch, &part.weights.elements<float>()[kernel * stretch]);
     part.first_channels[kernel] += channels.first;
     part.bias[kernel] = 0;
   }

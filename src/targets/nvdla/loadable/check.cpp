@@ -24,8 +24,8 @@ void check_alignment(Faults& faults, const Access& access, Field step) {
 /// Lines may lie within surfaces, or surfaces within lines.
 bool overlaps_itself(const Access& access) {
   const auto nests = [&](Field inner, Field inner_stride, Field outer, Field outer_stride) {
-    return (inner == 1 || inner_stride >= access.run) &&
-           (outer == 1 || outer_stride >= (inner - 1) * inner_stride + access.run);
+    return (inner == 1 || inner_stride >= access.line_bytes) &&
+           (outer == 1 || outer_stride >= (inner - 1) * inner_stride + access.line_bytes);
   };
   return !nests(access.lines, access.line_stride, access.surfaces, access.surface_stride) &&
          !nests(access.surfaces, access.surface_stride, access.lines, access.line_stride);
@@ -55,7 +55,7 @@ void check_access(Faults& faults, const Loadable& loadable, const Access& access
   }
   if (access.writes && overlaps_itself(access)) {
     faults.fatal(FaultKind::Address, "{} overlaps itself: lines of {} bytes are {} apart, and surfaces {}",
-                 access.name, access.run, access.line_stride, access.surface_stride);
+                 access.name, access.line_bytes, access.line_stride, access.surface_stride);
   }
   check_alignment(faults, access, alignment);
 }

@@ -18,7 +18,10 @@ void check_conv_modes(Faults& faults, const Conv& conv) {
   }
   faults.not_wire("src", conv.src.port);
   faults.not_wire("weight", conv.weight.port);
-  if (conv.compressed) faults.not_wire("wmb", conv.wmb.port), faults.not_wire("wgs", conv.wgs.port);
+  if (conv.compressed) {
+    faults.not_wire("wmb", conv.wmb.port);
+    faults.not_wire("wgs", conv.wgs.port);
+  }
   if (conv.dst.port != Port::Wire)
     faults.fatal(FaultKind::Feature, "dst is in memory, but a convolution can only feed SDP");
   if (conv.out_cvt.scale != 1 || conv.out_cvt.offset != 0)

@@ -56,7 +56,7 @@ void check_stage(Faults& faults, const Sdp& sdp, const SdpStage& stage, const st
   if (is_y && stage.mul_cvt.enable) faults.convertor("y.mul_cvt", stage.mul_cvt);
 }
 
-/// SDP moves a 1x1 cube as one run, whatever its strides say.
+/// SDP moves a 1x1 cube as one stretch, whatever its strides say.
 void check_single_point(Faults& faults, const Sdp& sdp) {
   const Hardware& hardware = faults.hardware;
   const auto check = [&](std::string_view name, const Cube& cube, Field atom) {
@@ -108,7 +108,8 @@ void check_strips(Faults& faults, const Pdp& pdp) {
   Field in = 0, out = 0;
   for (std::size_t i = 0; i < 3; ++i) {
     if (counts[i] > 0) check_width(pdp.partial_width[i]);
-    in += counts[i] * pdp.partial_in_width[i], out += counts[i] * pdp.partial_width[i];
+    in += counts[i] * pdp.partial_in_width[i];
+    out += counts[i] * pdp.partial_width[i];
   }
   faults.equal("the sum of the strips' widths", out, pdp.dst.width, "the output's width");
   if (pdp.pool_width < pdp.stride_x) return;
@@ -251,7 +252,7 @@ void check_fields(Faults& faults, const HostOperation& operation) {
   check_same_sides(faults, operation.src, operation.dst);
   if (operation.kind == HostOperation::Kind::Softmax &&
       (operation.src.width != 1 || operation.src.height != 1))
-    faults.doubt(FaultKind::Shape, "softmax reads one run of channels, but the input is not 1x1");
+    faults.doubt(FaultKind::Shape, "softmax reads one stretch of channels, but the input is not 1x1");
 }
 
 }  // namespace pumice::nvdla::checks

@@ -35,24 +35,24 @@ class RaceFinder {
  private:
   /// Some hundred times what the largest networks take.
   static constexpr Field kMostSteps = 50'000'000;
-  using Run = std::pair<Field, Field>;
+  using Stretch = std::pair<Field, Field>;
 
-  std::vector<Run> runs_of(Access access) {
-    if (access.line_stride <= access.run) {
-      access.run += (access.lines - 1) * access.line_stride;
+  std::vector<Stretch> stretches_of(Access access) {
+    if (access.line_stride <= access.line_bytes) {
+      access.line_bytes += (access.lines - 1) * access.line_stride;
       access.lines = 1;
     }
-    std::vector<Run> runs;
-    if ((steps_ += access.lines * access.surfaces * 8) > kMostSteps) return runs;
+    std::vector<Stretch> stretches;
+    if ((steps_ += access.lines * access.surfaces * 8) > kMostSteps) return stretches;
     for (Field surface = 0; surface < access.surfaces; ++surface) {
       for (Field line = 0; line < access.lines; ++line) {
         const Field start =
             access.address.offset + surface * access.surface_stride + line * access.line_stride;
-        runs.emplace_back(start, start + access.run);
+        stretches.emplace_back(start, start + access.line_bytes);
       }
     }
-    if (!std::ranges::is_sorted(runs)) std::ranges::sort(runs);
-    return runs;
+    if (!std::ranges::is_sorted(stretches)) std::ranges::sort(stretches);
+    return stretches;
   }
 
   /// The first byte that both touch, or -1. Tiles and slices interleave, so their bounds do not settle it.
@@ -61,7 +61,7 @@ class RaceFinder {
     if ((!a.writes && !b.writes) || a.address.memory != b.address.memory || a.end() <= b.address.offset ||
         b.end() <= a.address.offset)
       return -1;
-    const std::vector<Run> left = runs_of(a), right = runs_of(b);
+    const std::vector<Stretch> left = stretches_of(a), right = stretches_of(b);
     for (auto l = left.begin(), r = right.begin(); l != left.end() && r != right.end();) {
       if (l->first < r->second && r->first < l->second) return std::max(l->first, r->first);
       ++(l->second <= r->first ? l : r);
@@ -84,7 +84,7 @@ class RaceFinder {
   /// SDP reads each atom before it writes that atom.
   bool is_in_place(Field reader, const Access& read, const Access& write) const {
     return task_.operations[reader].engine() == Engine::Sdp && read.address == write.address &&
-           read.run == write.run && read.surfaces == write.surfaces &&
+           read.line_bytes == write.line_bytes && read.surfaces == write.surfaces &&
            (read.lines == 1 || read.line_stride == write.line_stride) &&
            (read.surfaces == 1 || read.surface_stride == write.surface_stride);
   }

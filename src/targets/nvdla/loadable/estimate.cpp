@@ -66,8 +66,10 @@ std::vector<Cycles> estimate_cycles(const DlaTask& task, const Hardware& hardwar
   for (Field first = 0; first < std::ssize(cycles); ++first) {
     if (is_fed[first]) continue;
     Field compute = 0, memory = 0;
-    for (Field i = first; i >= 0; i = ends[i])
-      compute = std::max(compute, cycles[i].compute), memory += cycles[i].memory;
+    for (Field i = first; i >= 0; i = ends[i]) {
+      compute = std::max(compute, cycles[i].compute);
+      memory += cycles[i].memory;
+    }
     cycles[first].total = std::max(compute, memory);
   }
   return cycles;

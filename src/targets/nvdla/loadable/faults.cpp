@@ -11,7 +11,9 @@ std::string_view name_of(FaultKind kind) {
 namespace checks {
 
 void Faults::at(Field task, Field operation, std::string_view engine) {
-  task_ = task, operation_ = operation, engine_ = engine;
+  task_ = task;
+  operation_ = operation;
+  engine_ = engine;
 }
 
 void Faults::add(FaultKind kind, bool is_fatal, fmt::string_view text, fmt::format_args facts) {

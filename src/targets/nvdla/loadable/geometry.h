@@ -46,17 +46,17 @@ constexpr Field operand_bytes(const SdpStage& stage) {
 constexpr Field host_element_bytes(HostFormat format) { return format == HostFormat::Fp16 ? 2 : 1; }
 constexpr Field host_atom_bytes(HostFormat format) { return format == HostFormat::Int8SmallAtoms ? 8 : 32; }
 
-/// `surfaces` times `lines` runs of `run` bytes.
+/// It touches `lines` lines in each of `surfaces` surfaces.
 struct Access {
   const char* name = "";
   bool writes = false;
   Port port = Port::Dram;
   Address address;
-  Field run = 0, lines = 1, line_stride = 0, surfaces = 1, surface_stride = 0;
+  Field line_bytes = 0, lines = 1, line_stride = 0, surfaces = 1, surface_stride = 0;
 
-  Field bytes() const { return run * lines * surfaces; }
+  Field bytes() const { return line_bytes * lines * surfaces; }
   Field end() const {
-    return address.offset + (surfaces - 1) * surface_stride + (lines - 1) * line_stride + run;
+    return address.offset + (surfaces - 1) * surface_stride + (lines - 1) * line_stride + line_bytes;
   }
 };
 /// Wires are left out. The operation's fields must be within their ranges.

@@ -224,7 +224,8 @@ void describe(auto& op, auto& surface, Pdp& pdp) {
   field<U8>(op, 13, pdp.mode, "pool_mode");
   field<U8>(op, 14, --pdp.pool_width, "pool_width less one");
   field<U8>(op, 15, --pdp.pool_height, "pool_height less one");
-  ++pdp.pool_width, ++pdp.pool_height;
+  ++pdp.pool_width;
+  ++pdp.pool_height;
   field<U8>(op, 16, pdp.stride_x, "stride_x");
   field<U8>(op, 17, pdp.stride_y, "stride_y");
   field<U8>(op, 18, pdp.pad_left, "pad_left");

@@ -118,7 +118,9 @@ class FileWriter {
       for (std::size_t i = 0; i < tensors->size(); ++i) {
         if ((*tensors)[i].memory != id) continue;
         ensure(flags == kAllocated, "a loadable's input or output is empty, filled or shares its memory");
-        flags |= flag, bind_id = i, tensor = add_tensor((*tensors)[i]);
+        flags |= flag;
+        bind_id = i;
+        tensor = add_tensor((*tensors)[i]);
       }
     }
     std::vector<flatbuffers::Offset<flatbuffers::String>> names;

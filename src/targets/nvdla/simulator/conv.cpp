@@ -108,11 +108,11 @@ Kernels unpack_kernels(const Conv& conv, const Machine& machine) {
 
 void ConvJob::gather(Field pixel, std::int16_t* patch) const {
   const Field top = pixel / conv.dst.width * conv.stride_y, left = pixel % conv.dst.width * conv.stride_x;
-  const Field columns = conv.dilation_x == 1 ? shape.width : 1, run = columns * shape.channels;
+  const Field columns = conv.dilation_x == 1 ? shape.width : 1, stretch = columns * shape.channels;
   for (Field r = 0; r < shape.height; ++r) {
-    for (Field s = 0; s < shape.width; s += columns, patch += run) {
+    for (Field s = 0; s < shape.width; s += columns, patch += stretch) {
       const Field at = (top + r * conv.dilation_y) * input.width + left + s * conv.dilation_x;
-      std::copy_n(&input.values[at * shape.channels], run, patch);
+      std::copy_n(&input.values[at * shape.channels], stretch, patch);
     }
   }
 }

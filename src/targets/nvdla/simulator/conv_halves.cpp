@@ -1,6 +1,6 @@
 // The FP16 MAC array. It aligns the products of a step to the largest, in hops of four bits, and it shifts
 // each while the multiplier still holds it as a carry-save pair. The bits that are lost depend on the
-// multiplier's tree, so the tree is simulated. Vector lanes hold pixels, which lets a weight's Booth digits
+// multiplier's tree, so the tree is simulated. A vector holds pixels, which lets a weight's Booth digits
 // pick ready rows.
 #include <array>
 
@@ -11,7 +11,7 @@
 namespace pumice::nvdla::sim {
 namespace {
 
-constexpr Field kLanes = 8, kStepChannels = 64, kHalfBlockKernels = 64;
+constexpr Field kVectorPixels = 8, kStepChannels = 64, kHalfShareKernels = 64;
 // The alignment is spelt out, since it would otherwise differ with the vector width that a function is built
 // for.
 using Words [[gnu::vector_size(32), gnu::aligned(32)]] = std::uint32_t;
@@ -89,42 +89,43 @@ double round_away(double x, double error = 0) {
   return std::bit_cast<double>((bits + kDropped / 2 + 1) & ~kDropped);
 }
 
-using LaneSums = std::array<double, kLanes>;
+using PixelSums = std::array<double, kVectorPixels>;
 
-void add_step(const Operand* operands, const std::uint32_t* weights, Field count, LaneSums& accumulator) {
+void add_step(const Operand* operands, const std::uint32_t* weights, Field count, PixelSums& accumulator) {
   Signed largest{};
   for (Field c = 0; c < count; ++c) {
     const Signed exponent =
         operands[c].exponent + (weights[c] == 0 ? -64 : static_cast<std::int32_t>(weights[c] >> 24));
     largest = exponent > largest ? exponent : largest;
   }
-  LaneSums step{};
+  PixelSums step{};
   // Eight products fit in 32 bits.
   for (Field first = 0; first < count; first += 8) {
     Words total{};
     for (Field c = first; c < std::min(first + 8, count); ++c) {
       if (weights[c] != 0) add_product(operands[c], weights[c], largest, total);
     }
-    for (Field lane = 0; lane < kLanes; ++lane) step[lane] += static_cast<std::int32_t>(total[lane]);
+    for (Field pixel = 0; pixel < kVectorPixels; ++pixel)
+      step[pixel] += static_cast<std::int32_t>(total[pixel]);
   }
   const Signed scales = (largest * 4 - 50 + 127) << 23;
-  for (Field lane = 0; lane < kLanes; ++lane) {
-    const double a = accumulator[lane], b = step[lane] * float_of(scales[lane]);
+  for (Field pixel = 0; pixel < kVectorPixels; ++pixel) {
+    const double a = accumulator[pixel], b = step[pixel] * float_of(scales[pixel]);
     const double sum = a + b, b_taken = sum - a;
-    accumulator[lane] = round_away<39>(sum, (a - (sum - b_taken)) + (b - b_taken));
+    accumulator[pixel] = round_away<39>(sum, (a - (sum - b_taken)) + (b - b_taken));
   }
 }
 
-void multiply_lanes(const ConvJob& job, const std::int16_t* patches, Field first_pixel, Field first_kernel) {
+void multiply_vector(const ConvJob& job, const std::int16_t* patches, Field first_pixel, Field first_kernel) {
   const Field stride = job.kernels.stride,
-              kernels = std::min(kHalfBlockKernels, job.shape.count - first_kernel);
+              kernels = std::min(kHalfShareKernels, job.shape.count - first_kernel);
   Operand operands[kStepChannels];
-  LaneSums accumulators[kHalfBlockKernels] = {};
+  PixelSums accumulators[kHalfShareKernels] = {};
   for (const MacStep& step : job.steps) {
     for (Field c = 0; c < step.count; ++c) {
       Words halves{};
-      for (Field lane = 0; lane < kLanes; ++lane)
-        halves[lane] = static_cast<std::uint16_t>(patches[lane * stride + step.start + c]);
+      for (Field pixel = 0; pixel < kVectorPixels; ++pixel)
+        halves[pixel] = static_cast<std::uint16_t>(patches[pixel * stride + step.start + c]);
       prepare_operand(halves, operands[c]);
     }
     for (Field k = 0; k < kernels; ++k)
@@ -133,8 +134,8 @@ void multiply_lanes(const ConvJob& job, const std::int16_t* patches, Field first
   }
   for (Field k = 0; k < kernels; ++k) {
     std::byte* to = job.sum_at(first_kernel + k, first_pixel);
-    for (Field lane = 0; lane < std::min(kLanes, job.pixels() - first_pixel); ++lane)
-      store(to + lane * job.sums.pixel_stride, static_cast<float>(round_away<24>(accumulators[k][lane])));
+    for (Field pixel = 0; pixel < std::min(kVectorPixels, job.pixels() - first_pixel); ++pixel)
+      store(to + pixel * job.sums.pixel_stride, static_cast<float>(round_away<24>(accumulators[k][pixel])));
   }
 }
 
@@ -175,18 +176,19 @@ std::uint32_t recode_weight(std::uint16_t half) {
 }
 
 void multiply_halves(const ConvJob& job, const Machine& machine) {
-  const auto multiply = vectorised<multiply_lanes>();
-  const Field stride = job.kernels.stride, kernel_blocks = ceil_div(job.shape.count, kHalfBlockKernels);
-  const Field nanoseconds = std::min(kHalfBlockKernels, job.shape.count) * stride * 6;
-  machine.share(ceil_div(job.pixels(), kLanes) * kernel_blocks, nanoseconds, [&](Field begin, Field end) {
-    std::vector<std::int16_t> patches(kLanes * stride);
-    for (Field block = begin; block < end; ++block) {
-      const Field first = block / kernel_blocks * kLanes;
-      for (Field p = 0; p < std::min(kLanes, job.pixels() - first); ++p)
-        job.gather(first + p, &patches[p * stride]);
-      multiply(job, patches.data(), first, block % kernel_blocks * kHalfBlockKernels);
-    }
-  });
+  const auto multiply = vectorised<multiply_vector>();
+  const Field stride = job.kernels.stride, kernel_shares = ceil_div(job.shape.count, kHalfShareKernels);
+  const Field nanoseconds = std::min(kHalfShareKernels, job.shape.count) * stride * 6;
+  machine.share(ceil_div(job.pixels(), kVectorPixels) * kernel_shares, nanoseconds,
+                [&](Field begin, Field end) {
+                  std::vector<std::int16_t> patches(kVectorPixels * stride);
+                  for (Field share = begin; share < end; ++share) {
+                    const Field first = share / kernel_shares * kVectorPixels;
+                    for (Field p = 0; p < std::min(kVectorPixels, job.pixels() - first); ++p)
+                      job.gather(first + p, &patches[p * stride]);
+                    multiply(job, patches.data(), first, share % kernel_shares * kHalfShareKernels);
+                  }
+                });
   if (job.kernels.has_nan || std::ranges::any_of(job.input.values, is_half_nan)) spread_nans(job);
 }
 

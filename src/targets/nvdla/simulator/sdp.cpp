@@ -44,17 +44,21 @@ class SdpBatch {
   static constexpr bool kIsFloat = std::is_same_v<Value, float>;
   using Values = std::array<Value, kBatchElements>;
 
-  /// Calls `visit(bytes, first element, count)` for each run of elements that is contiguous in `feature`. A
-  /// 16-bit cube beside INT8 has two surfaces for each of the batch's.
-  void for_each_run(const Feature& feature, Field element_bytes, const auto& visit) const {
+  /// Calls `visit(bytes, first element, count)` for each stretch of elements that is contiguous in `feature`.
+  /// A 16-bit cube beside INT8 has two surfaces for each of the batch's.
+  void for_each_stretch(const Feature& feature, Field element_bytes, const auto& visit) const {
     const Field lanes = job_.lanes, width = job_.sdp.src.width;
     const Field own_lanes = feature.pixel_stride / element_bytes, parts = lanes / own_lanes;
     for (Field p = 0, y = first_pixel_ / width, x = first_pixel_ % width; p < pixels_;) {
       const Field pixels = parts == 1 ? std::min(width - x, pixels_ - p) : 1;
       for (Field part = 0; part < parts; ++part)
         visit(feature.at(surface_ * parts + part, y, x), p * lanes + part * own_lanes, pixels * own_lanes);
-      p += pixels, x += pixels;
-      if (x == width) x = 0, ++y;
+      p += pixels;
+      x += pixels;
+      if (x == width) {
+        x = 0;
+        ++y;
+      }
     }
   }
 
@@ -79,7 +83,7 @@ class SdpBatch {
 
   void read_source() {
     const Field bytes = job_.sdp.src.port == Port::Wire ? 4 : element_bytes(job_.sdp.src_precision);
-    for_each_run(job_.src, bytes, [&](const std::byte* from, Field first, Field count) {
+    for_each_stretch(job_.src, bytes, [&](const std::byte* from, Field first, Field count) {
       if (bytes != 4) return widen<1>(bytes, from, &values_[first], count);
       widen<std::conditional_t<kIsFloat, float, std::int32_t>, 1>(from, &values_[first], count);
     });
@@ -106,8 +110,8 @@ class SdpBatch {
               : widen<1>(bytes, from, &operands_[first], count);
     };
     if (is_per_point)
-      return for_each_run({base, atom, stage.data.line_stride, stage.data.surface_stride},
-                          operand_bytes(stage), read);
+      return for_each_stretch({base, atom, stage.data.line_stride, stage.data.surface_stride},
+                              operand_bytes(stage), read);
     read(base + surface_ * atom, 0, lanes);
     for (Field done = lanes; done < count_; done *= 2)
       std::copy_n(operands_.begin(), std::min(done, count_ - done), &operands_[done]);
@@ -188,7 +192,7 @@ class SdpBatch {
 
   template <class Stored>
   void write(const auto& narrow) const {
-    for_each_run(job_.dst, sizeof(Stored), [&](std::byte* __restrict to, Field first, Field count) {
+    for_each_stretch(job_.dst, sizeof(Stored), [&](std::byte* __restrict to, Field first, Field count) {
       for (Field i = 0; i < count; ++i)
         store(to + i * sizeof(Stored), static_cast<Stored>(narrow(values_[first + i])));
     });

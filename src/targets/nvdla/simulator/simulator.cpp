@@ -148,7 +148,9 @@ struct Simulator::State {
     }
     for (const BoundTensor& input : loadable.inputs) buffers[input.memory].changes = true;
     for (const BoundTensor& output : loadable.outputs)
-      note({{.writes = true, .address = {output.memory, 0}, .run = loadable.memory[output.memory].size}});
+      note({{.writes = true,
+             .address = {output.memory, 0},
+             .line_bytes = loadable.memory[output.memory].size}});
     for (std::size_t id = 0; id < buffers.size(); ++id) {
       if (!buffers[id].changes)
         buffers[id].constant = sim::filled_buffer(loadable.memory[id], buffers[id].size);

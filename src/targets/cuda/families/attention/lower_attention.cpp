@@ -1,7 +1,8 @@
 // Products whose operands are both computed: MatMul, and the two of Attention.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "ir/storage.h"
 #include "targets/cuda/families/attention/attention.h"
 #include "targets/cuda/lowering/match.h"

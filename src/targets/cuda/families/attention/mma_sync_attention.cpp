@@ -1,7 +1,8 @@
 // The candidates of kernels/sm80/attention.cuh, their modelled times, and their arguments.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "targets/cuda/families/attention/attention.h"
 
 namespace pumice::cuda {

@@ -1,7 +1,8 @@
 // The candidates of kernels/sm90/attention.cuh, their modelled times, and their arguments.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "targets/cuda/families/attention/attention.h"
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"
 

@@ -1,9 +1,10 @@
 #include "targets/cuda/families/block/block_writing.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/cuda/codegen/scalar_code.h"
 
 namespace pumice::cuda {

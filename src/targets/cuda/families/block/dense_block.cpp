@@ -1,8 +1,9 @@
 // The candidates of kernels/sm80/block_dense.cuh, their modelled times, and their arguments.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/cuda/families/block/block_writing.h"
 
 namespace pumice::cuda {

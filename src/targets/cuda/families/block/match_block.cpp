@@ -1,8 +1,9 @@
 #include "targets/cuda/families/block/match_block.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "ir/storage.h"
 #include "targets/cuda/families/block/prologue.h"

@@ -1,8 +1,9 @@
 // [work on each channel ->] [1x1 ->] 3x3 -> 1x1, where nothing else reads what lies between -> one kernel.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/cuda/families/block/match_block.h"
 
 namespace pumice::cuda {

@@ -1,7 +1,8 @@
 // The candidates of kernels/sm90/chained_product.cuh, their modelled times, and their arguments.
+#include <fmt/core.h>
+
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/cuda/families/chain/resident.h"
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"
 

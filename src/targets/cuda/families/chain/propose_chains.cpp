@@ -1,10 +1,11 @@
 // A 1x1 convolution with the products around it: the window before, the 1x1 of another input that is added to
 // it, and the next 1x1, which narrows again. In a residual network that is one block's end and the next one's
 // start. In one kernel the wide tensor is written, for whatever else reads it, but not read back.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 
-#include "base/errors.h"
 #include "targets/cuda/families/chain/resident.h"
 #include "targets/cuda/families/product/product.h"
 #include "targets/cuda/lowering/match.h"

@@ -1,7 +1,8 @@
 // The layouts of kernels/sm90/resident.cuh that can take a run, and their modelled times.
+#include <fmt/core.h>
+
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/cuda/families/chain/resident.h"
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"
 

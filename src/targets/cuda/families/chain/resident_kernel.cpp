@@ -1,7 +1,8 @@
 // The weights and the arguments of kernels/sm90/resident.cuh.
+#include <fmt/core.h>
+
 #include <cstring>
 
-#include "base/errors.h"
 #include "targets/cuda/families/chain/resident.h"
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"
 

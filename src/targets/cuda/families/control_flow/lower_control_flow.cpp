@@ -1,5 +1,6 @@
 // If and Loop. The host takes the decisions, and the tensors stay on the GPU.
-#include "base/errors.h"
+#include <fmt/core.h>
+
 #include "base/text.h"
 #include "ir/expr_builder.h"
 #include "targets/cuda/codegen/loops_kernel.h"

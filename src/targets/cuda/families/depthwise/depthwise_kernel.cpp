@@ -1,9 +1,10 @@
 // The candidates of kernels/generic/depthwise.cuh, their modelled times, and their arguments.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
-#include "base/errors.h"
 #include "targets/cuda/problem/problem.h"
 
 namespace pumice::cuda {

@@ -1,7 +1,8 @@
 // A tree of moves and elementwise steps -> one generated kernel that reads its leaves.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "ir/as_loops.h"
 #include "passes/rewriting.h"
 #include "targets/cuda/codegen/loops_kernel.h"

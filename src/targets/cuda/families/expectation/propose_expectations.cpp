@@ -1,5 +1,6 @@
 // softmax -> product with one output, along the same axis -> kernels/generic/expectation.cuh.
-#include "base/errors.h"
+#include <fmt/core.h>
+
 #include "targets/cuda/families/product/product.h"
 #include "targets/cuda/lowering/match.h"
 

@@ -1,8 +1,9 @@
 // The candidates of kernels/sm80/conv.cuh, their modelled times, and their arguments.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/cuda/families/mma_sync/mma_sync_tiling.h"
 
 namespace pumice::cuda {

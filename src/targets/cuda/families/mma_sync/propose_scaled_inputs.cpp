@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/errors.h"
 #include "ir/half_range.h"
 #include "passes/rewriting.h"
 #include "targets/cuda/families/block/prologue.h"

@@ -1,9 +1,10 @@
 // Max pools, on kernels/generic/pool.cuh.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 
-#include "base/errors.h"
 #include "ir/storage.h"
 #include "targets/cuda/codegen/matrix_access.h"
 #include "targets/cuda/codegen/scalar_code.h"

@@ -1,7 +1,8 @@
 // A convolution and the 2x2 max pool after it.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "ir/storage.h"
 #include "targets/cuda/families/product/product.h"

@@ -1,10 +1,11 @@
 // mean over each image [-> reshape] -> product with constant weights -> one kernel.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
-#include "base/errors.h"
 #include "base/reversed.h"
 #include "targets/cuda/families/product/product.h"
 #include "targets/cuda/lowering/match.h"

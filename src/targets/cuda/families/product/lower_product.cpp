@@ -1,7 +1,8 @@
 // Which kernels a Conv or a MatMul gets.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "targets/cuda/families/product/product.h"
 #include "targets/cuda/families/product/volume_input.h"

@@ -1,9 +1,10 @@
 #include "targets/cuda/families/product/product.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "targets/cuda/families/product/product_input.h"
 #include "targets/cuda/families/product/volume_input.h"

@@ -2,7 +2,6 @@
 // halves of one wider product, as in GEGLU, or one may be an operand of the other's epilogue, as in SwiGLU.
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/rewriting.h"
 #include "targets/cuda/families/product/product.h"
 #include "targets/cuda/lowering/match.h"

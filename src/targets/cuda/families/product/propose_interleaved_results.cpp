@@ -1,7 +1,8 @@
 // A product, and the views that copy its result into another order -> the product writing that order.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "targets/cuda/families/product/product.h"
 #include "targets/cuda/lowering/match.h"
 #include "targets/cuda/lowering/siblings.h"

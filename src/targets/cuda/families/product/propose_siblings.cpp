@@ -1,7 +1,8 @@
 // Products of one input, such as a transformer's Q, K and V -> one wider product.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/rewriting.h"
 #include "targets/cuda/families/product/product.h"
 #include "targets/cuda/lowering/siblings.h"

@@ -1,9 +1,10 @@
 // The ways in which kernels/sm80/recurrence.cuh may run a Loop.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
 
-#include "base/errors.h"
 #include "targets/cuda/families/recurrence/recurrence.h"
 #include "targets/cuda/lowering/lowering.h"
 

@@ -1,6 +1,7 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/rewriting.h"
 #include "targets/cuda/families/recurrence/recurrence.h"
 #include "targets/cuda/lowering/lowering.h"

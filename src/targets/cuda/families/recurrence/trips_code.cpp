@@ -1,9 +1,10 @@
 // Writes a recurrence's body as scalar code for one unit of one row.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <set>
 
-#include "base/errors.h"
 #include "ir/run_checks.h"
 #include "targets/cuda/codegen/matrix_access.h"
 #include "targets/cuda/codegen/scalar_code.h"

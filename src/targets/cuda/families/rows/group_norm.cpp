@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/errors.h"
 #include "passes/rewriting.h"
 #include "targets/cuda/codegen/loops_kernel.h"
 #include "targets/cuda/codegen/matrix_access.h"

@@ -1,10 +1,11 @@
 // The weights and arguments of kernels/sm80/block_run.cuh.
 #include "targets/cuda/families/run/block_run.h"
 
+#include <fmt/core.h>
+
 #include <cmath>
 
 #include "base/element_types.h"
-#include "base/errors.h"
 #include "ir/expr_builder.h"
 
 namespace pumice::cuda {

@@ -1,9 +1,10 @@
 // x += block(x); x += block(x); ... -> one kernel, where nothing else reads what lies between.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
-#include "base/errors.h"
 #include "ir/expr_builder.h"
 #include "targets/cuda/families/block/match_block.h"
 #include "targets/cuda/families/block/prologue.h"

@@ -1,7 +1,8 @@
 // Scatter, TopK, Cumulative, NonZero and NonMaxSuppression.
+#include <fmt/core.h>
+
 #include <bit>
 
-#include "base/errors.h"
 #include "ir/expr_builder.h"
 #include "targets/cuda/codegen/loops_kernel.h"
 #include "targets/cuda/codegen/matrix_access.h"

@@ -1,10 +1,11 @@
 // The candidates of kernels/sm80/stem.cuh, their modelled times, and their arguments.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
-#include "base/errors.h"
 #include "targets/cuda/families/stem/stem.h"
 
 namespace pumice::cuda {

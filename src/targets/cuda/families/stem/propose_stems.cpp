@@ -1,7 +1,8 @@
 // The first convolution of an image, with the conversion before it and the max pool after it.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "ir/storage.h"
 #include "passes/rewriting.h"

@@ -1,7 +1,8 @@
 // The candidates of kernels/sm90/stem.cuh, their modelled times, and their arguments.
+#include <fmt/core.h>
+
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/cuda/families/product/product_input.h"
 #include "targets/cuda/families/stem/stem.h"
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"

@@ -1,7 +1,8 @@
 // The configurations of kernels/sm90/conv.cuh that can run a problem, and their modelled times.
+#include <fmt/core.h>
+
 #include <cmath>
 
-#include "base/errors.h"
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"
 
 namespace pumice::cuda {

@@ -1,5 +1,6 @@
 // The arguments of kernels/sm90/conv.cuh.
-#include "base/errors.h"
+#include <fmt/core.h>
+
 #include "base/text.h"
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"
 
