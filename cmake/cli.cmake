@@ -11,7 +11,7 @@ target_link_libraries(pumice PRIVATE pumice_tools CLI11::CLI11)
 
 add_executable(pumice-trtexec)
 pumice_sources(pumice-trtexec src/cli/trtexec)
-target_link_libraries(pumice-trtexec PRIVATE pumice_tools)
+target_link_libraries(pumice-trtexec PRIVATE pumice_tools nlohmann_json::nlohmann_json)
 
 # Nothing in these is hot, and they compile in half the time.
 foreach(target pumice_tools pumice pumice-trtexec)

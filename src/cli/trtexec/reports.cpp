@@ -9,20 +9,24 @@
 #include "base/text.h"
 #include "cli/terminal.h"
 #include "cli/trtexec/dla.h"
+#include "cli/trtexec/json.h"
 #include "cli/trtexec/layer_info.h"
 #include "cli/trtexec/log.h"
 #include "report/benchmark.h"
-#include "report/json.h"
 
 namespace pumice::trtexec {
 namespace {
-
-using report::json_string;
 
 std::string binding_type(DataType type) {
   std::string name(name_of(type));
   if (type == DataType::BFloat16) return "bf16";
   return is_float(type) ? "fp" + name.substr(std::string_view("float").size()) : name;
+}
+
+std::string sizes_text(const Ints& shape, std::string_view separator) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : shape) sizes.push_back(std::to_string(size));
+  return join(sizes, separator);
 }
 
 std::string values_text(const Tensor& tensor, std::string_view separator) {
@@ -120,16 +124,6 @@ std::string fused_name(const Layer& layer) {
   return layer.nodes.empty() ? layer.name : join(layer.nodes, " + ");
 }
 
-std::string sizes_text(const Ints& shape, std::string_view separator) {
-  std::vector<std::string> sizes;
-  for (const std::int64_t size : shape) sizes.push_back(std::to_string(size));
-  return join(sizes, separator);
-}
-
-std::string json_lines(const std::vector<std::string>& items) {
-  return "[\n  " + join(items, "\n, ") + "\n]\n";
-}
-
 std::string binding_text(const std::string& name, const Tensor& tensor) {
   return fmt::format("{} with dimensions {} and type {}", printable(name), shape_text(tensor.shape()),
                      binding_type(tensor.type()));
@@ -157,10 +151,11 @@ void report_outputs(const Engine& engine, const std::vector<Tensor>& inputs,
     if (arguments.has("dumpOutput"))
       info(fmt::format("{}: ({})\n{}", printable(name), sizes, values_text(outputs[i], " ")));
     if (!arguments.has("exportOutput")) continue;
-    items.push_back(fmt::format(R"({{ "name" : {}, "dimensions" : "{}", "values" : [ {} ] }})",
-                                json_string(name), sizes, values_text(outputs[i], ", ")));
+    // JSON has no infinity and no NaN, so the library cannot write the values. They go before the last brace.
+    std::string& line = items.emplace_back(json_line({{"name", name}, {"dimensions", sizes}}));
+    line.insert(line.size() - 1, ",\"values\":[" + values_text(outputs[i], ",") + ']');
   }
-  if (arguments.has("exportOutput")) cli::write_report(arguments.text("exportOutput"), json_lines(items));
+  if (arguments.has("exportOutput")) cli::write_report(arguments.text("exportOutput"), json_list(items));
   if (!arguments.has("dumpRawBindingsToFile")) return;
   info("Dumping I/O Bindings to RAW Files:");
   for (std::size_t i = 0; i < outputs.size(); ++i)
@@ -174,19 +169,16 @@ void report_times(const Trace& trace, const Arguments& arguments) {
   std::vector<std::string> items;
   for (const Query& query : trace.queries) {
     const double copied = query.start + query.h2d, computed = copied + query.compute;
-    const std::initializer_list<std::pair<const char*, double>> figures{
-        {"startEnq", copied},      {"endEnq", copied + query.enqueue},
-        {"startH2d", query.start}, {"endH2d", copied},
-        {"startCompute", copied},  {"endCompute", computed},
-        {"startD2h", computed},    {"endD2h", computed + query.d2h},
-        {"h2d", query.h2d},        {"compute", query.compute},
-        {"d2h", query.d2h},        {"latency", query.latency()}};
-    std::vector<std::string> fields;
-    for (const auto& [key, ms] : figures) fields.push_back(fmt::format(R"("{}Ms" : {:g})", key, ms));
-    if (trace.is_estimated) fields.emplace_back(R"("timeSource" : "estimated")");
-    items.push_back("{ " + join(fields, ", ") + " }");
+    Json item{{"startEnqMs", copied},      {"endEnqMs", copied + query.enqueue},
+              {"startH2dMs", query.start}, {"endH2dMs", copied},
+              {"startComputeMs", copied},  {"endComputeMs", computed},
+              {"startD2hMs", computed},    {"endD2hMs", computed + query.d2h},
+              {"h2dMs", query.h2d},        {"computeMs", query.compute},
+              {"d2hMs", query.d2h},        {"latencyMs", query.latency()}};
+    if (trace.is_estimated) item["timeSource"] = "estimated";
+    items.push_back(json_line(item));
   }
-  cli::write_report(arguments.text("exportTimes"), json_lines(items));
+  cli::write_report(arguments.text("exportTimes"), json_list(items));
 }
 
 void report_profile(const Engine& engine, Context& context, const Arguments& arguments) {
@@ -206,8 +198,9 @@ void report_profile(const Engine& engine, Context& context, const Arguments& arg
   std::string table = fmt::format(
       "=== Profile ({} iterations ) ==={}\n   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer\n", count,
       is_estimated ? " (estimated)" : "");
-  std::vector<std::string> items{
-      fmt::format(R"({{ "count" : {}{} }})", count, is_estimated ? R"(, "timeSource" : "estimated")" : "")};
+  Json heading{{"count", count}};
+  if (is_estimated) heading["timeSource"] = "estimated";
+  std::vector<std::string> items{json_line(heading)};
   for (std::size_t i = 0; i < samples.size(); ++i) {
     const bool is_total = i == engine.layers().size();
     const std::string name = is_total ? "Total" : fused_name(engine.layers()[i]);
@@ -215,12 +208,14 @@ void report_profile(const Engine& engine, Context& context, const Arguments& arg
     table += fmt::format("{:11.2f}{:13.4f}{:13.4f}{:10.1f}   {}\n", ms.mean * count, ms.mean, ms.median,
                          100 * ms.mean / total, printable(name));
     if (is_total) break;
-    items.push_back(fmt::format(
-        R"({{ "name" : {}, "timeMs" : {:g}, "averageMs" : {:g}, "medianMs" : {:g}, "percentage" : {:g} }})",
-        json_string(name), ms.mean * count, ms.mean, ms.median, 100 * ms.mean / total));
+    items.push_back(json_line({{"name", name},
+                               {"timeMs", ms.mean * count},
+                               {"averageMs", ms.mean},
+                               {"medianMs", ms.median},
+                               {"percentage", 100 * ms.mean / total}}));
   }
   if (arguments.has("dumpProfile")) info(table);
-  if (arguments.has("exportProfile")) cli::write_report(arguments.text("exportProfile"), json_lines(items));
+  if (arguments.has("exportProfile")) cli::write_report(arguments.text("exportProfile"), json_list(items));
 }
 
 }  // namespace pumice::trtexec

@@ -1,16 +1,12 @@
 // What trtexec dumps into its log and exports as files, with the same keys.
 #pragma once
 
-#include "base/numbers.h"
 #include "cli/trtexec/queries.h"
 
 namespace pumice::trtexec {
 
 /// Its nodes, joined by " + ".
 std::string fused_name(const Layer& layer);
-std::string sizes_text(const Ints& shape, std::string_view separator);
-/// A JSON list, with an item on each line.
-std::string json_lines(const std::vector<std::string>& items);
 
 /// "x with dimensions 1x3x224x224 and type fp32".
 std::string binding_text(const std::string& name, const Tensor& tensor);
