@@ -41,7 +41,7 @@ std::string buffers_text(std::string_view side, const std::vector<nvdla::Surface
 }  // namespace
 
 void check_loadable_dir(const std::string& folder, const BuildOptions& options) {
-  if (options.device != Device::Dla || dla::is_jetson_target(options.target))
+  if (options.device != Device::Dla || dla::profile_of(options).jetson != nullptr)
     bad_input("loadable-target",
               options.device == Device::Dla ? "only TensorRT can make a loadable for a Jetson"
                                             : "--loadable-dir is given, but the build is not for a DLA",

@@ -201,6 +201,7 @@ def test_without_fallback_every_cause_comes_at_once(cli):
         ("--device dla --layer-device nothing=gpu", "layer-device", '"conv0"'),
         ("--device dla --layer-device conv0=tpu", "usage", "dla, gpu"),
         ("--target orin --loadable-dir d", "loadable-target", "only TensorRT"),
+        ("--device dla --loadable-dir d", "loadable-target", "only TensorRT"),
         ("--target nv_small --loadable-dir d", "no-loadable", "pumice explain"),
     ],
 )

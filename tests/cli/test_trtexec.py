@@ -60,6 +60,21 @@ def test_raw_inputs_shapes_and_outputs(cli):
     assert "24 bytes" in trtexec(cli, run, "FAILED")
 
 
+def test_an_engine_with_open_shapes_is_timed_at_the_shapes_given(cli):
+    cli.model([helper.make_node("Neg", ["x"], ["y"])], {"x": ("f", ["n", 2])})
+    cli.ok("build", "model.onnx", "-o", "E")
+    np.array([1, np.nan, np.inf, -np.inf, 0.5, 2], "f").tofile("x.raw")
+    files = "--loadInputs=x:x.raw --exportOutput=o.json"
+    assert "Total" in trtexec(cli, f"--loadEngine=E {ONE_PASS} --shapes=x:3x2 {files} --dumpProfile")
+    np.testing.assert_array_equal(exported("o.json")[0]["values"], -np.fromfile("x.raw", "f"))
+
+
+@pytest.mark.parametrize("flag", ["--streams=300", "--percentile=50,200", "--percentile=x", "--idleTime=x"])
+def test_a_bad_flag_for_timing_is_refused_before_the_build(cli, flag):
+    trtexec(cli, f"--onnx={cli.identity([2])} --saveEngine=E {flag}", "FAILED")
+    assert not Path("E").exists()
+
+
 def test_generated_inputs_are_seeded_and_idle_flags_get_a_notice(cli):
     line = f"--fp16 --workspace=64 {ONE_PASS} --onnx={cli.example}/shapes.onnx --exportOutput="
     assert "--workspace has no effect here" in trtexec(cli, line + "a.json")

@@ -4,7 +4,7 @@
 #include "api/building.h"
 #include "base/errors.h"
 #include "base/text.h"
-#include "cli/built_in_networks.h"
+#include "cli/pumice/built_in_networks.h"
 #include "cli/pumice/commands.h"
 #include "cli/terminal.h"
 #include "compress/calibration.h"
@@ -65,9 +65,7 @@ struct SelfTestCommand {
     const double error =
         relative_error(engine.create_context().run(inputs)[0], plain.create_context().run(inputs)[0]);
     const report::Benchmark times = report::run_benchmark(engine, inputs, timing);
-    const auto median = [](const std::vector<double>& ms) {
-      return report::time_text(report::statistics_of(ms).median);
-    };
+    const auto median = [](const std::vector<double>& ms) { return report::time_text(median_of(ms)); };
     const bool is_right = error <= trial.tolerance;
     return {{fmt::format("{:.1e}", error), fmt::format("{:.1e}", trial.tolerance), median(times.compute_ms),
              median(times.pinned_latency_ms.empty() ? times.latency_ms : times.pinned_latency_ms),

@@ -12,15 +12,6 @@
 namespace pumice::trtexec {
 namespace {
 
-std::vector<std::string> split_list(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  while (!text.empty()) {
-    parts.emplace_back(text.substr(0, text.find(separator)));
-    text.remove_prefix(std::min(parts.back().size() + 1, text.size()));
-  }
-  return parts;
-}
-
 double parse_flag_number(const std::string& flag, const std::string& text, double min) {
   constexpr double kMax = 1e9;
   double value = 0;
@@ -37,6 +28,15 @@ bool matches_wildcard(std::string_view pattern, std::string_view name) {
 }
 
 }  // namespace
+
+std::vector<std::string> split_list(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  while (!text.empty()) {
+    parts.emplace_back(text.substr(0, text.find(separator)));
+    text.remove_prefix(std::min(parts.back().size() + 1, text.size()));
+  }
+  return parts;
+}
 
 Arguments::Arguments(std::span<const std::string> words) {
   std::size_t profile = 0;

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace pumice::trtexec {
+
+std::vector<std::string> split_list(std::string_view text, char separator);
 
 class Arguments {
  public:

@@ -1,7 +1,6 @@
 #include "cli/trtexec/io_formats.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include "api/option_text.h"
 #include "cli/trtexec/log.h"
@@ -10,18 +9,11 @@
 namespace pumice::trtexec {
 namespace {
 
-std::vector<std::string> parts_of(const std::string& text, char separator) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
-  return parts;
-}
-
 class FormatReader {
  public:
   FormatReader(const Arguments& arguments, const std::string& flag, cli::BuildFlags& flags)
       : arguments_(arguments),
-        entries_(parts_of(arguments.text(flag), ',')),
+        entries_(split_list(arguments.text(flag), ',')),
         flag_("--" + flag),
         flags_(flags) {}
 
@@ -36,7 +28,7 @@ class FormatReader {
       const std::string& entry = entries_[i % entries_.size()];
       const std::size_t colon = entry.find(':');
       if (colon != std::string::npos) read_type(entry.substr(0, colon), *ports[i]);
-      read_layout(parts_of(entry.substr(colon + 1), '+'), *ports[i]);
+      read_layout(split_list(entry.substr(colon + 1), '+'), *ports[i]);
     }
   }
 

@@ -1,6 +1,5 @@
 // pumice-trtexec: takes trtexec's command lines. See docs/trtexec.md.
 #include <algorithm>
-#include <array>
 #include <cstdio>
 
 #include "base/errors.h"
@@ -21,7 +20,6 @@
 #include "io/seeded_input.h"
 #include "passes/precision/precision.h"
 #include "pumice/devices.h"
-#include "pumice/plugin.h"
 #include "pumice/version.h"
 #include "runtime/engine_state.h"
 
@@ -35,6 +33,7 @@ void check_arguments(const Arguments& arguments) {
   for (const char* flag : {"saveEngine", "exportOutput", "exportTimes", "exportProfile", "exportLayerInfo"})
     outputs.push_back(arguments.text(flag));
   check_outputs(outputs);
+  check_timing_flags(arguments);
   // These are read only after the engine has been saved.
   for (const auto& [name, file] : arguments.pairs("loadInputs")) SourceScope::add(file, "input");
 }
@@ -90,6 +89,7 @@ bool is_dla_engine(const std::string& path) {
 cli::BuildFlags build_flags(const Arguments& arguments, Device device) {
   cli::BuildFlags flags;
   flags.model = arguments.text(arguments.has("onnx") ? "onnx" : "loadEngine");
+  flags.plugins = arguments.plugins();
   flags.set("gpu", fmt::format("{:g}", arguments.number("device", 0)), "--device");
   if (!arguments.has("onnx")) {
     // An engine for a DLA finds its own stand-in for the GPU.
@@ -183,8 +183,9 @@ Engine obtain_engine(cli::Model& model, const Arguments& arguments) {
   return engine;
 }
 
-std::vector<Tensor> make_inputs(const Engine& engine, const cli::Model& model, const Arguments& arguments) {
-  auto [shapes, given] = run_shapes(model, arguments);
+std::vector<Tensor> make_inputs(const Engine& engine, GivenShapes asked, const cli::Model& model,
+                                const Arguments& arguments) {
+  auto& [shapes, given] = asked;
   const auto files = arguments.for_names("loadInputs", input_names(model));
   for (const TensorInfo& input : engine.inputs()) {
     if (!files.contains(input.name)) {
@@ -220,11 +221,8 @@ void run_arguments(const Arguments& arguments) {
   if (arguments.has("help")) return cli::print_result(usage_text());
   const SourceScope scope;
   check_arguments(arguments);
-  for (const std::string& library : arguments.plugins()) {
+  for (const std::string& library : arguments.plugins())
     info("Loading supplied plugin library: " + printable(library));
-    SourceScope::add(library, "plugin");
-    load_plugin(library);
-  }
   const DeviceInfo device = choose_device(arguments);
   const cli::BuildFlags flags = build_flags(arguments, device.device);
   log_options(flags, arguments, device);
@@ -235,7 +233,10 @@ void run_arguments(const Arguments& arguments) {
   if (arguments.has("dumpOptimizationProfile")) log_profiles(whole);
   report_layers(engine, arguments);
   if (arguments.has("buildOnly") || arguments.has("skipInference")) return info("Skipped inference phase.");
-  run_inference(engine, make_inputs(engine, model, arguments), arguments);
+  const GivenShapes asked = run_shapes(model, arguments);
+  // An engine whose shapes are open has a plan of its own for these.
+  const Engine timed = profile_for(engine, {}, asked.shapes);
+  run_inference(timed, make_inputs(timed, asked, model, arguments), arguments);
 }
 
 int run_with_verdict(const std::vector<std::string>& words) {

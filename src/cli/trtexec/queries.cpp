@@ -26,10 +26,12 @@ struct Schedule {
         sleep_ms(arguments.number("sleepTime", 0)),
         idle_ms(arguments.number("idleTime", 0)),
         iterations(static_cast<std::size_t>(arguments.number("iterations", 10))),
+        streams(
+            static_cast<std::size_t>(arguments.number("infStreams", arguments.number("streams", 1, 1), 1))),
         copies(!arguments.has("noDataTransfers")) {}
 
   double warmup_ms, duration_ms, sleep_ms, idle_ms;
-  std::size_t iterations;
+  std::size_t iterations, streams;
   bool copies;
 };
 
@@ -100,14 +102,19 @@ void log_distribution(std::string_view name, const std::vector<double>& values,
 
 }  // namespace
 
+void check_timing_flags(const Arguments& arguments) {
+  if (const std::size_t streams = Schedule(arguments).streams; streams > kMostStreams)
+    bad_input("usage", fmt::format("{} streams are too many", streams),
+              fmt::format("ask for at most {}", kMostStreams));
+  for (const double percent : arguments.numbers("percentile", {}))
+    if (percent > 100)
+      bad_input("usage", fmt::format("--percentile cannot be {:g}", percent), "give numbers from 0 to 100");
+}
+
 Trace time_queries(const Engine& engine, const std::vector<Tensor>& inputs, const Arguments& arguments) {
   ensure(engine.state().programs().size() == 1, "pumice-trtexec times engines of one segment");
   const Schedule schedule(arguments);
-  const double count = arguments.number("infStreams", arguments.number("streams", 1, 1), 1);
-  if (count > kMostStreams)
-    bad_input("usage", fmt::format("{:g} streams are too many", count),
-              fmt::format("ask for at most {}", kMostStreams));
-  std::vector<std::future<Trace>> streams(static_cast<std::size_t>(count));
+  std::vector<std::future<Trace>> streams(schedule.streams);
   // trtexec's own buffers are pinned too.
   const std::vector<Tensor> pinned = report::in_input_buffers(engine, inputs);
   for (auto& stream : streams)

@@ -22,6 +22,9 @@ struct Trace {
   bool is_estimated = false;
 };
 
+/// Refuses bad flags for timing before the build, which may be long.
+void check_timing_flags(const Arguments& arguments);
+
 Trace time_queries(const Engine& engine, const std::vector<Tensor>& inputs, const Arguments& arguments);
 /// For a DLA, which is not here to be timed: --iterations queries that each take the estimated time.
 Trace estimate_queries(const Engine& engine, const Arguments& arguments);
