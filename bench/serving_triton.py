@@ -1,10 +1,9 @@
 """Loads Pumice's back end in Triton as serving.py loads pumice-serve, and times the engine alone beside it.
 
-It fails if Triton reaches less than half of the engine's own rate.
+It fails if Triton, with its default configuration, reaches less than half of the engine's own rate.
 """
 
 import argparse
-import os
 import shutil
 import sys
 import tempfile
@@ -32,10 +31,8 @@ def main() -> int:
     args = parser.parse_args()
 
     questions = questions_for([args.model], args.clients)
-    one_for_each_core = f"""instance_group {{ count: {len(os.sched_getaffinity(0))} kind: KIND_CPU }}
-        parameters {{ key: "threads" value {{ string_value: "1" }} }}"""
     results = {}
-    for name, config in ("default", ""), ("instances", one_for_each_core):
+    for name, config in ("default", ""), ("one instance", "instance_group { count: 1 }"):
         with tempfile.TemporaryDirectory() as folder:
             (version := Path(folder, "repository/model/1")).mkdir(parents=True)
             shutil.copy(args.model, version / "model.onnx")
@@ -45,7 +42,7 @@ def main() -> int:
     print_table(results, args.clients)
     own = own_rate(args.model)
     print(f"{'engine alone':14}{own:12.0f}")
-    is_slow = max(figures["requests_per_s"] for figures in results.values()) < own / 2
+    is_slow = results["default"]["requests_per_s"] < own / 2
     return int(is_slow or any(figures["failures"] for figures in results.values()))
 
 

@@ -1,6 +1,8 @@
 // The functions that Triton looks for in libtriton_pumice.so.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "triton/conversions.h"
 #include "triton/instance.h"
 
@@ -34,6 +36,17 @@ Failure* TRITONBACKEND_Initialize(Backend* /*backend*/) {
       throw std::runtime_error(fmt::format(
           "this Triton has version {}.{} of the interface for back ends, and Pumice needs version {}", major,
           minor, kApiMajor));
+  });
+}
+
+// A model with no instance_group gets the first of these that the machine can have.
+Failure* TRITONBACKEND_GetBackendAttribute(Backend* /*backend*/, BackendAttributes* attributes) {
+  return failure_of([&] {
+    check(TRITONBACKEND_BackendAttributeAddPreferredInstanceGroup(attributes, InstanceKind::Gpu, 1, nullptr,
+                                                                  0));
+    // The threads of a single instance would all wait whenever Triton's own work held up one of them.
+    check(TRITONBACKEND_BackendAttributeAddPreferredInstanceGroup(attributes, InstanceKind::Cpu,
+                                                                  std::min(usable_cores(), 2), nullptr, 0));
   });
 }
 

@@ -110,6 +110,13 @@ Place Config::first_place() const {
   return {group.value("kind", "") == "KIND_CPU", gpus.empty() ? 0 : gpus[0].get<int>()};
 }
 
+int Config::cpu_instances() const {
+  int count = 0;
+  for (const json& group : json_.at("instance_group"))
+    if (group.value("kind", "") == "KIND_CPU") count += group.value("count", 1);
+  return count;
+}
+
 std::int64_t Config::max_batch_size() const { return json_.value("max_batch_size", 0); }
 
 bool Config::leaves_batching_open() const {

@@ -29,6 +29,7 @@ class Config {
   /// The parameters that name Pumice's options. The others get a warning.
   OptionTexts option_texts() const;
   Place first_place() const;
+  int cpu_instances() const;
 
   /// The most rows in a batch. It is 0 where Triton joins no requests.
   std::int64_t max_batch_size() const;

@@ -1,6 +1,7 @@
 #include "triton/served_model.h"
 
 #include <fmt/format.h>
+#include <sched.h>
 
 #include <algorithm>
 
@@ -45,6 +46,11 @@ void take_shapes(const Config& config, Model& model) {
 
 }  // namespace
 
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
 ServedModel::ServedModel(ModelHandle* handle) : config_(handle), options_(config_.option_texts()) {
   const Engine engine = engine_for(config_.first_place());
   std::int64_t most_rows = config_.max_batch_size();
@@ -72,9 +78,16 @@ Engine ServedModel::engine_for(const Place& place) {
 
 Engine ServedModel::open(const Place& place) const {
   OptionTexts texts = options_;
-  const bool names_device = std::ranges::any_of(
-      texts, [](const auto& text) { return text.first == "device" || text.first == "target"; });
-  if (place.is_cpu && !names_device) texts.emplace_back("device", "cpu");
+  const auto names = [&](std::string_view option) {
+    return std::ranges::any_of(options_, [&](const auto& text) { return text.first == option; });
+  };
+  if (place.is_cpu && !names("device") && !names("target")) texts.emplace_back("device", "cpu");
+  if (const int instances = config_.cpu_instances(); place.is_cpu && instances > 1 && !names("threads")) {
+    const int threads = std::max(usable_cores() / instances, 1);
+    texts.emplace_back("threads", std::to_string(threads));
+    log(LogLevel::Info,
+        fmt::format("each of the {} instances on the CPU has {} of its cores", instances, threads));
+  }
   Model model(config_.model_file().string(), texts);
   model.run_options().gpu = place.gpu;
   model.options().notice = [](std::string_view message) { log(LogLevel::Warning, std::string(message)); };

@@ -8,6 +8,9 @@
 
 namespace pumice::triton {
 
+/// Those that the server may run on.
+int usable_cores();
+
 class ServedModel {
  public:
   /// It builds or loads the first instance's engine, and completes the configuration from that.

@@ -36,6 +36,7 @@ enum class LogLevel : int { Info, Warning, Error };
 enum class ErrorCode : int { Unknown, Internal, NotFound, InvalidArgument, Unavailable, Unsupported };
 
 struct Backend;
+struct BackendAttributes;
 struct Failure;
 struct Input;
 struct InstanceHandle;
@@ -56,6 +57,10 @@ Failure* TRITONSERVER_MessageSerializeToJson(Message* message, const char** json
 Failure* TRITONSERVER_MessageDelete(Message* message);
 
 Failure* TRITONBACKEND_ApiVersion(std::uint32_t* major, std::uint32_t* minor);
+Failure* TRITONBACKEND_BackendAttributeAddPreferredInstanceGroup(BackendAttributes* attributes,
+                                                                 InstanceKind kind, std::uint64_t count,
+                                                                 const std::uint64_t* gpus,
+                                                                 std::uint64_t gpu_count);
 
 Failure* TRITONBACKEND_ModelVersion(ModelHandle* model, std::uint64_t* version);
 Failure* TRITONBACKEND_ModelRepository(ModelHandle* model, int* kind, const char** folder);

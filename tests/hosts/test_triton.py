@@ -1,5 +1,6 @@
 """The back end in NVIDIA's own server, with NVIDIA's own client. scripts/test-hosts installs both."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -22,6 +23,7 @@ if not (find_program() and (BACKENDS / "pumice/libtriton_pumice.so").exists()):
 http, grpc = (pytest.importorskip(f"tritonclient.{name}") for name in ("http", "grpc"))
 utils = pytest.importorskip("tritonclient.utils")
 Refused = utils.InferenceServerException
+HAS_GPU = "cuda:0" in pumice.devices()
 
 ONE_THREAD = 'parameters { key: "threads" value { string_value: "1" } }'
 # A batch leaves only once it is full, so a test knows which requests share one.
@@ -47,12 +49,12 @@ def client(server):
         yield opened
 
 
-def load(server, name, model, config="", file="model.onnx"):
+def load(server, name, model, config="", file="model.onnx", threads=ONE_THREAD):
     """Gives the configuration as Triton has completed it."""
     (folder := server.repository / name / "1").mkdir(parents=True)
     (folder / file).write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
     backend = "" if "backend:" in config else 'backend: "pumice"'
-    (folder.parent / "config.pbtxt").write_text(f"{backend}\n{ONE_THREAD}\n{config}")
+    (folder.parent / "config.pbtxt").write_text(f"{backend}\n{threads}\n{config}")
     with connect(server) as client:
         client.load_model(name)
         return client.get_model_config(name)
@@ -102,6 +104,16 @@ def test_the_configuration_is_completed(net):
     assert net["max_batch_size"] == 32 and "dynamic_batching" in net
     assert listed(net, "input") == [("image", "TYPE_FP32", [3, 8, 8])]
     assert listed(net, "output") == [("logits", "TYPE_FP32", [5]), ("best", "TYPE_INT64", [1])]
+
+
+def test_instances_on_the_cpu_share_its_cores(server, client):
+    cores = len(os.sched_getaffinity(0))
+    (group,) = load(server, "plain", classifier(), threads="")["instance_group"]
+    assert (group["kind"], group["count"]) == (("KIND_GPU", 1) if HAS_GPU else ("KIND_CPU", min(cores, 2)))
+    load(server, "three", classifier(), "instance_group { count: 3 kind: KIND_CPU }", threads="")
+    assert f"each of the 3 instances on the CPU has {max(cores // 3, 1)} of" in server.log.read_text()
+    for name in "plain", "three":
+        assert_near(infer(client, name, image=images(2)).as_numpy("logits"), logits_of(images(2)))
 
 
 @pytest.mark.parametrize("protocol", [http, grpc], ids=["http", "grpc"])
@@ -182,6 +194,33 @@ def test_inputs_and_outputs_in_shared_memory(server, client, net):
     finally:
         client.unregister_system_shared_memory()
         memory.destroy_shared_memory_region(region)
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@pytest.mark.parametrize("config", [FULL_BATCHES, "instance_group { kind: KIND_CPU }"], ids=["gpu", "cpu"])
+@pytest.mark.parametrize("rows", [[4], [1, 3]], ids=["alone", "joined"])
+def test_inputs_and_outputs_in_a_gpus_shared_memory(server, config, rows):
+    memory = pytest.importorskip("tritonclient.utils.cuda_shared_memory")
+    model = f"on_gpu_{len(rows)}_{len(config)}"
+    load(server, model, classifier(), config)
+
+    def send(count):
+        name, batch = f"{model}_{count}", images(count, seed=count)
+        region = memory.create_shared_memory_region(name, 8192, 0)
+        memory.set_shared_memory_region(region, [batch])
+        with connect(server, grpc) as client:
+            client.register_cuda_shared_memory(name, memory.get_raw_handle(region), 0, 8192)
+            image, logits = grpc.InferInput("image", batch.shape, "FP32"), grpc.InferRequestedOutput("logits")
+            image.set_shared_memory(name, batch.nbytes)
+            logits.set_shared_memory(name, 20 * count, offset=4096)
+            result = client.infer(model, [image], outputs=[logits, grpc.InferRequestedOutput("best")])
+            client.unregister_cuda_shared_memory(name)
+        written = memory.get_contents_as_numpy(region, np.float32, [2048])[1024 : 1024 + 5 * count]
+        assert_near(written.reshape(count, 5), logits_of(batch))
+        assert_near(result.as_numpy("best").ravel(), logits_of(batch).argmax(1))
+
+    with ThreadPoolExecutor(len(rows)) as pool:
+        list(pool.map(send, rows))
 
 
 def test_a_tensorrt_folder_needs_only_its_file_and_its_backend_changed(server, client):
