@@ -139,7 +139,7 @@ bool Runner::run_on_gpu(const std::vector<Scattered>& inputs, const Destination&
   } catch (const Error& error) {
     // Context::run() finds shapes that come from data, and repeats a run whose arithmetic fell short.
     if (error.id() == "shape-from-data") can_enqueue_ = false;
-    if (!can_enqueue_ || error.id() == "fp16-overflow" || error.id() == "nan-spread") return false;
+    if (!can_enqueue_ || error.id().starts_with("fp16-") || error.id() == "nan-spread") return false;
     throw;
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 
 namespace pumice::ort {
 namespace {
@@ -15,8 +14,6 @@ using hosts::Sizes;
 constexpr std::size_t kMostEngines = 8;
 /// The most elements of an input that can decide a shape.
 constexpr std::size_t kSmallInput = 64;
-/// A range may hold inputs that are this many times as large as any that has come.
-constexpr std::size_t kMostSlack = 8;
 
 std::size_t position_of(const std::string& name, const std::vector<std::string>& names) {
   const auto found = std::ranges::find(names, name);
@@ -28,18 +25,6 @@ std::size_t position_of(const std::string& name, const std::vector<std::string>&
   return found - names.begin();
 }
 
-std::vector<Sizes> shapes_of(const std::vector<Scattered>& inputs) {
-  std::vector<Sizes> shapes;
-  for (const Scattered& input : inputs) shapes.push_back(input.shape);
-  return shapes;
-}
-
-std::size_t total_bytes(const std::vector<Scattered>& inputs, const std::vector<Sizes>& shapes) {
-  std::size_t bytes = 0;
-  for (std::size_t i = 0; i < inputs.size(); ++i) bytes += hosts::bytes_of(inputs[i].type, shapes[i]);
-  return bytes;
-}
-
 }  // namespace
 
 struct Engines::Built {
@@ -47,7 +32,7 @@ struct Engines::Built {
   /// Where the engine's inputs and outputs, and the values that it holds, are among the part's.
   std::vector<std::size_t> inputs, outputs;
   std::map<std::size_t, Tensor> values;
-  bool is_for_range = false;
+  bool is_open = false;
   std::optional<Shapes> last_taken;
   std::vector<hosts::Runner> idle;
 
@@ -131,84 +116,70 @@ std::shared_ptr<Engines::Built> Engines::adopt(const Engine& engine) const {
 }
 
 // A model whose inputs were opened after its export keeps the old shapes of its inner tensors, and ONNX
-// Runtime reports those.
-void Engines::forget_wrong_declarations(const std::vector<Scattered>& inputs) {
-  const auto is_true = [&](const DeclaredTensor& declared) {
-    const auto fits = [](std::int64_t said, std::int64_t size) { return said < 0 || said == size; };
-    return !declared.has_rank ||
-           std::ranges::equal(declared.shape, inputs[position_of(declared.name, inputs_)].shape, fits);
-  };
-  if (!reopen_ || std::ranges::all_of(model_.inputs(), is_true)) return;
+// Runtime reports those. For other tensors it knows no rank, which an open engine needs.
+bool Engines::mend_declarations(const std::vector<Scattered>& inputs) {
+  if (!reopen_) return false;
+  bool has_mended = false;
+  for (const DeclaredTensor& declared : model_.inputs()) {
+    const Sizes& real = inputs[position_of(declared.name, inputs_)].shape;
+    Sizes shape(real.size(), -1);
+    for (std::size_t axis = 0; declared.shape.size() == real.size() && axis < real.size(); ++axis)
+      if (declared.shape[axis] == real[axis]) shape[axis] = real[axis];
+    if (declared.has_rank && shape == declared.shape) continue;
+    mended_shapes_[declared.name] = shape;
+    has_mended = true;
+  }
+  if (!has_mended) return false;
   const BuildOptions options = model_.options();
-  model_ = reopen_();
+  model_ = reopen_(mended_shapes_);
   model_.options() = options;
+  return true;
 }
 
 std::shared_ptr<Engines::Built> Engines::find_or_build(const std::vector<Scattered>& inputs, void* stream) {
-  const auto found =
-      std::ranges::find_if(built_, [&](const auto& built) { return built->takes(inputs, stream); });
-  if (found != built_.end()) {
+  // An open engine takes any shape, but may have to build for it.
+  for (const bool is_open : {false, true}) {
+    const auto found = std::ranges::find_if(
+        built_, [&](const auto& built) { return built->is_open == is_open && built->takes(inputs, stream); });
+    if (found == built_.end()) continue;
     built_.splice(built_.begin(), built_, found);
     return built_.front();
   }
-  const Shapes shapes = shapes_of(inputs);
   std::vector<std::string> described;
   for (std::size_t i = 0; i < inputs.size(); ++i)
-    described.push_back(fmt::format("\"{}\" [{}]", inputs_[i], fmt::join(shapes[i], ", ")));
+    described.push_back(fmt::format("\"{}\" [{}]", inputs_[i], fmt::join(inputs[i].shape, ", ")));
   log_.write(built_.empty() ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING,
              fmt::format("an engine is being built for {}; with the options min_shapes and max_shapes, one "
                          "is built as the session starts",
                          fmt::join(described, ", ")));
 
-  forget_wrong_declarations(inputs);
-  std::shared_ptr<Built> built = build_for_range(inputs, stream);
-  if (built) {
-    built_.remove_if(
-        [&](const auto& older) { return older->is_for_range && older->holds_values_of(inputs, stream); });
-  } else {
-    built = build(inputs, shapes, shapes, stream);
-    least_ = shapes;
-    most_ = shapes;
-  }
-  built_.push_front(built);
-  if (built_.size() > kMostEngines) built_.pop_back();
-  return built;
+  if (mend_declarations(inputs)) built_.remove_if([](const auto& older) { return older->is_open; });
+  // Most sessions keep one shape, so an open engine is built only once a size has changed.
+  bool has_changed = false, has_open = false;
+  for (const std::shared_ptr<Built>& older : built_)
+    if (older->holds_values_of(inputs, stream)) (older->is_open ? has_open : has_changed) = true;
+  const std::shared_ptr<Built> open =
+      has_changed && !has_open && may_be_open_ ? build_open(inputs, stream) : nullptr;
+  if (open) built_.push_front(open);
+  if (!open || !open->takes(inputs, stream)) built_.push_front(build(inputs, false, stream));
+  while (built_.size() > kMostEngines) built_.pop_back();
+  return built_.front();
 }
 
-// An axis whose size has changed gets the range from 1 to a power of two, so that few builds serve all sizes.
-std::shared_ptr<Engines::Built> Engines::build_for_range(const std::vector<Scattered>& inputs, void* stream) {
-  most_bytes_seen_ = std::max(most_bytes_seen_, total_bytes(inputs, shapes_of(inputs)));
-  if (most_.empty()) return nullptr;
-  Shapes least = least_, most = most_;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Sizes& shape = inputs[i].shape;
-    if (shape.size() != most[i].size() || std::ranges::count(shape, 0) != 0) return nullptr;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (least[i][axis] <= shape[axis] && shape[axis] <= most[i][axis]) continue;
-      least[i][axis] = 1;
-      most[i][axis] = std::bit_ceil<std::uint64_t>(std::max(most[i][axis], shape[axis]));
-    }
-  }
-  if (least == most || most == failed_most_ || total_bytes(inputs, most) > kMostSlack * most_bytes_seen_)
-    return nullptr;
+std::shared_ptr<Engines::Built> Engines::build_open(const std::vector<Scattered>& inputs, void* stream) {
   try {
-    std::shared_ptr<Built> built = build(inputs, least, most, stream);
-    if (built->takes(inputs, stream)) {
-      built->idle.emplace_back(built->engine, model_.run_options().gpu);
-      built->is_for_range = true;
-      least_ = least;
-      most_ = most;
-      return built;
-    }
+    std::shared_ptr<Built> built = build(inputs, true, stream);
+    built->is_open = true;
+    return built;
   } catch (const Error& error) {
-    log_.info("no engine serves a range of shapes, so one is built for these alone: " + error.cause());
+    log_.info("no engine can take every shape, so each gets one of its own: " + error.cause());
+    may_be_open_ = false;
+    return nullptr;
   }
-  failed_most_ = most;
-  return nullptr;
 }
 
-std::shared_ptr<Engines::Built> Engines::build(const std::vector<Scattered>& inputs, const Shapes& least,
-                                               const Shapes& most, void* stream) {
+std::shared_ptr<Engines::Built> Engines::build(const std::vector<Scattered>& inputs, bool is_open,
+                                               void* stream) {
   BuildOptions& options = model_.options();
   options.extra_profiles.clear();
   // An input's value is fixed only once the build has asked for it, since each new value then costs a build.
@@ -223,9 +194,7 @@ std::shared_ptr<Engines::Built> Engines::build(const std::vector<Scattered>& inp
         options.values[name] = hosts::on_host(inputs[i], stream).clone();
         continue;
       }
-      options.shapes[name] = inputs[i].shape;
-      options.min_shapes[name] = least[i];
-      options.max_shapes[name] = most[i];
+      if (!is_open) options.shapes[name] = inputs[i].shape;
     }
     try {
       return adopt(model_.build());

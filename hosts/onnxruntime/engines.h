@@ -13,8 +13,8 @@ namespace pumice::ort {
 
 class Engines {
  public:
-  /// Gives the model again, with no shapes declared for its inputs.
-  using Reopen = std::function<Model()>;
+  /// Gives the model again, with these shapes declared for some of its inputs.
+  using Reopen = std::function<Model(const InputShapes&)>;
 
   /// The names are those of the inputs and outputs of run(), in order. `reopen` may be empty.
   Engines(Model model, Reopen reopen, std::vector<std::string> inputs, std::vector<std::string> outputs,
@@ -34,12 +34,12 @@ class Engines {
   enum class Fixed : std::uint8_t { None, Deciding, AllSmall };
 
   std::shared_ptr<Built> adopt(const Engine& engine) const;
-  void forget_wrong_declarations(const std::vector<hosts::Scattered>& inputs);
+  /// Gives whether any was missing or wrong.
+  bool mend_declarations(const std::vector<hosts::Scattered>& inputs);
   std::shared_ptr<Built> find_or_build(const std::vector<hosts::Scattered>& inputs, void* stream);
-  /// Null if no range is worth trying, or none serves these inputs.
-  std::shared_ptr<Built> build_for_range(const std::vector<hosts::Scattered>& inputs, void* stream);
-  std::shared_ptr<Built> build(const std::vector<hosts::Scattered>& inputs, const Shapes& least,
-                               const Shapes& most, void* stream);
+  /// Null if the model can have no open engine.
+  std::shared_ptr<Built> build_open(const std::vector<hosts::Scattered>& inputs, void* stream);
+  std::shared_ptr<Built> build(const std::vector<hosts::Scattered>& inputs, bool is_open, void* stream);
 
   Model model_;
   Reopen reopen_;
@@ -50,9 +50,8 @@ class Engines {
   /// The most recently used is first.
   std::list<std::shared_ptr<Built>> built_;
   Fixed fixed_ = Fixed::None;
-  /// The range that the last engine was meant for, and the largest shapes of one that failed.
-  Shapes least_, most_, failed_most_;
-  std::size_t most_bytes_seen_ = 0;
+  InputShapes mended_shapes_;
+  bool may_be_open_ = true;
 };
 
 }  // namespace pumice::ort

@@ -110,7 +110,9 @@ std::unique_ptr<Part> Provider::compile_part(const Ort::ConstGraph& graph, const
   settings_.fit_part(model, fused.GetInputs(), is_one_part_);
   Engines::Reopen reopen;
   if (!is_saved)
-    reopen = [onnx, texts = settings_.texts_for_parts()] { return Model(with_open_inputs(onnx), texts); };
+    reopen = [onnx, texts = settings_.texts_for_parts()](const InputShapes& shapes) {
+      return Model(with_input_shapes(onnx, shapes), texts);
+    };
   auto part = std::make_unique<Part>(std::move(model), std::move(reopen), fused, settings_.stream, log_);
   const std::optional<Engine> engine = part->engines.build_ahead();
   log_.info(fmt::format("{} has {} of the model's nodes, and {}", fused.GetName(), nodes.size(),

@@ -184,11 +184,18 @@ Bytes write_model(const Ort::ConstGraph& graph, const std::vector<Ort::ConstNode
   return serialised(model);
 }
 
-Bytes with_open_inputs(const Bytes& model) {
+Bytes with_input_shapes(const Bytes& model, const InputShapes& shapes) {
   proto::ModelProto parsed;
   parsed.ParseFromArray(model.data(), static_cast<int>(model.size()));
-  for (proto::ValueInfoProto& input : *parsed.mutable_graph()->mutable_input())
-    input.mutable_type()->mutable_tensor_type()->clear_shape();
+  for (proto::ValueInfoProto& input : *parsed.mutable_graph()->mutable_input()) {
+    if (!shapes.contains(input.name())) continue;
+    proto::TensorShapeProto& shape = *input.mutable_type()->mutable_tensor_type()->mutable_shape();
+    shape.Clear();
+    for (const std::int64_t size : shapes.at(input.name())) {
+      proto::TensorShapeProto::Dimension& declared = *shape.add_dim();
+      if (size >= 0) declared.set_dim_value(size);
+    }
+  }
   return serialised(parsed);
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "onnxruntime/ort.h"
-#include "pumice/tensor.h"
+#include "pumice/options.h"
 
 namespace pumice::ort {
 
@@ -30,7 +30,7 @@ Bytes write_model(const Ort::ConstGraph& graph, const std::vector<Ort::ConstNode
                   const std::vector<Ort::ConstValueInfo>& inputs,
                   const std::vector<Ort::ConstValueInfo>& outputs);
 
-/// The same model, with no shape declared for any input.
-Bytes with_open_inputs(const Bytes& model);
+/// The same model, with these shapes declared for its inputs. An open size is -1.
+Bytes with_input_shapes(const Bytes& model, const InputShapes& shapes);
 
 }  // namespace pumice::ort

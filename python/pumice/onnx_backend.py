@@ -23,7 +23,7 @@ def _device_options(device: str) -> dict[str, Any]:
 
 
 class PumiceRep(BackendRep):
-    """An engine is built for each set of input shapes, and of values that decide shapes, as they come."""
+    """An open engine is built for each set of the values that decide shapes, as they come."""
 
     def __init__(self, model: onnx.ModelProto, options: Any) -> None:
         self._model, self._options = model.SerializeToString(), options
@@ -33,20 +33,32 @@ class PumiceRep(BackendRep):
         self._weights = {tensor.name for tensor in model.graph.initializer}
         self._outputs = [output.name for output in model.graph.output]
         self._engines: Recent[pumice.Engine] = Recent()
+        self._is_open = (
+            not options.get("strip") and options.get("device") != "dla" and not options.get("target")
+        )
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         """Takes arrays in order or by name. The outputs can be read by position or by name."""
         named = {name: np.asarray(array) for name, array in by_name(inputs, self._names).items()}
         # An input that has an initializer is a constant to the engine, whatever value it is given.
         fixed = {name: named[name] for name in named if name in self._deciding or name in self._weights}
-        key = tuple((name, x.shape, x.dtype, name in fixed and x.tobytes()) for name, x in named.items())
-        outputs = self._engines.get(key, lambda: self._build(named, fixed)).run(named)
+        shapes = {name: array.shape for name, array in named.items() if name not in fixed}
+        outputs = self._engine_for(shapes, fixed).run(named)
         return namedtupledict("Outputs", self._outputs)(*(outputs[name] for name in self._outputs))
 
-    def _build(self, named: Mapping[str, Any], fixed: Mapping[str, Any]) -> pumice.Engine:
-        shapes = {name: array.shape for name, array in named.items() if name not in fixed}
-        values = {**fixed, **self._options.get("values", {})}
-        return pumice.build(self._model, **{"shapes": shapes, **self._options, "values": values})
+    def _engine_for(self, shapes: Mapping[str, Any], fixed: Mapping[str, Any]) -> pumice.Engine:
+        if self._is_open:
+            try:
+                return self._built({}, fixed)
+            except pumice.Error:
+                # Such a model needs its shapes, as when an input has no rank.
+                self._is_open = False
+        return self._built(shapes, fixed)
+
+    def _built(self, shapes: Mapping[str, Any], fixed: Mapping[str, Any]) -> pumice.Engine:
+        key = (*shapes.items(), *((name, x.shape, x.dtype, x.tobytes()) for name, x in fixed.items()))
+        options = {"shapes": shapes, **self._options, "values": {**fixed, **self._options.get("values", {})}}
+        return self._engines.get(key, lambda: pumice.build(self._model, **options))
 
 
 class PumiceBackend(Backend):

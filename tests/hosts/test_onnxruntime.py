@@ -113,10 +113,11 @@ def test_functions_and_loops_run_in_one_engine(capfd):
 
 def test_open_sizes_take_few_builds(capfd):
     session = session_of(classifier())
-    for rows in [3, *range(1, 17), 3]:
+    for rows in [2, *range(1, 17), 2]:
         check(session, classifier(), image=images(rows))
-    # They are for 3 rows, and for up to 4, 8 and 16.
-    assert capfd.readouterr().err.count(BUILDING) == 4
+    # One engine is for 2 rows. The other is open, and adds plans for up to 8 and 16.
+    log = capfd.readouterr().err
+    assert (log.count(BUILDING), log.count("building a plan")) == (2, 2)
 
 
 def test_sizes_that_no_range_serves_get_engines_of_their_own():
@@ -138,12 +139,14 @@ def test_a_range_in_the_options_reaches_every_part(capfd):
     check(session, split_model(), 1e-2, x=floats(9, 8))
 
 
-def test_a_stale_shape_inside_the_model_is_not_trusted():
+def test_a_stale_shape_inside_the_model_is_not_trusted(capfd):
     stale = split_model()
     stale.graph.value_info.append(onnx.helper.make_tensor_value_info("b", onnx.TensorProto.FLOAT, [1, 8]))
     session = session_of(stale, whole=False)
-    for rows in 1, 3, 2:
+    for rows in 1, 3, 2, 5, 4:
         check(session, split_model(), x=floats(rows, 8))
+    # Each of the two parts has an engine for its first shapes, and an open one.
+    assert capfd.readouterr().err.count(BUILDING) == 4
 
 
 def test_an_input_that_decides_a_shape_may_change():

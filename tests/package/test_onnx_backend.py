@@ -13,12 +13,22 @@ from package_models import assert_near, classifier, images, logits_of, one_input
 from pumice import onnx_backend
 
 
-def test_each_shape_gets_its_engine():
-    prepared = onnx_backend.prepare(classifier(), threads=1)
+@pytest.mark.parametrize(("options", "builds"), [({}, 1), ({"strip": True}, 2)])
+def test_an_open_engine_serves_every_shape(options, builds):
+    prepared = onnx_backend.prepare(classifier(), threads=1, **options)
     for count in 2, 5, 2:
         outputs = prepared.run([images(count)])
         assert_near(outputs[0], logits_of(images(count)))
         assert outputs["best"].shape == (count,)
+    assert len(prepared._engines._values) == builds
+
+
+def test_an_input_with_no_rank_takes_any():
+    model = one_input("y = Relu(x)", floats(2))
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    prepared = onnx_backend.prepare(model)
+    for x in floats(3), floats(2, 4):
+        assert_near(prepared.run([x]).y, np.maximum(x, 0))
 
 
 def test_each_value_that_decides_a_shape_gets_its_engine():
