@@ -1,6 +1,7 @@
 // Benchmarks, explanations and verifications, as the command line writes them.
 #include "api/engine_inputs.h"
 #include "arrays.h"
+#include "cli/self_test.h"
 #include "cli/terminal.h"
 #include "frontend/explain.h"
 #include "options.h"
@@ -42,6 +43,14 @@ TextAndJson compare_explanations(const report::Explanation& first, const report:
           report::comparison_json(comparison)};
 }
 
+std::pair<bool, std::string> test_machine(const Request& request, int iterations) {
+  BuildOptions options = request.options;
+  options.progress = progress_to(Py_None);
+  const LongCall call;
+  const cli::SelfTestReport report = cli::self_test(options, iterations);
+  return {report.has_passed, report.text};
+}
+
 TextAndJson verify_engine(const SharedEngine& shared, const nb::dict& inputs, const InputShapes& shapes,
                           const nb::dict& given) {
   VerifyOptions options{.inputs = copied_tensors(inputs),
@@ -77,6 +86,7 @@ void bind_reports(nb::module_& module) {
       .def("html", [](Self self, const std::string& title) { return report::explanation_html(self, title); })
       .def("story", [](Self self, const std::string& name) { return report::layer_story(self, name); })
       .def("compare", &compare_explanations);
+  module.def("self_test", &test_machine);
   module.def("bench", &bench_engine);
   module.def("explain", &explain_engine);
   module.def("verify", &verify_engine);

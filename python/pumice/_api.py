@@ -15,7 +15,7 @@ from pumice._errors import (
 )
 from pumice._evaluation import eval
 from pumice._loadables import DlaOperation, DlaRun, dla_run
-from pumice._machine import Device, devices, load_plugin
+from pumice._machine import Device, SelfTest, devices, load_plugin, self_test
 from pumice._model_info import DeclaredTensor, ModelInfo, NodeInfo, read_model
 from pumice._options import BuildOptions, ImageOptions, ShapeProfile
 from pumice._reports import Benchmark, Explanation, Report, Verification, rules, top_classes
@@ -46,6 +46,7 @@ __all__ = [
     "RewriteOptions",
     "RewriteReport",
     "RunFailedError",
+    "SelfTest",
     "ShapeProfile",
     "TensorInfo",
     "UnsupportedError",
@@ -65,6 +66,7 @@ __all__ = [
     "read_model",
     "rules",
     "run",
+    "self_test",
     "strip_qdq",
     "top_classes",
     "verify",

@@ -75,10 +75,15 @@ def members_of(thing):
     return names
 
 
+def test_the_self_test_checks_the_device_that_it_is_given():
+    report = pumice.self_test(device="cpu", threads=1, iterations=1)
+    assert report and "PASSED: 7 builds on cpu" in str(report)
+    with pytest.raises(pumice.DeviceUnavailableError):
+        pumice.self_test(gpu=63)
+
+
 def test_every_command_and_flag_is_there():
     commands = re.findall(r"(?m)^  ([a-z-]+) ", program("--help").partition("Subcommands")[2])
-    # It checks a machine that may have no Python, so only the program has it.
-    commands.remove("self-test")
     missing, count = [], 0
     for command in commands:
         keywords = {name.replace("_", "-") for name in members_of(getattr(pumice, command.replace("-", "_")))}

@@ -1,4 +1,4 @@
-#include "cli/pumice/built_in_networks.h"
+#include "cli/built_in_networks.h"
 
 #include <array>
 #include <cmath>
