@@ -9,7 +9,7 @@ file(GLOB nanobind_in_venv ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-package
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED PATHS ${Python_SITELIB}/nanobind/cmake ${nanobind_in_venv})
 
-file(GLOB binding_sources CONFIGURE_DEPENDS python/native/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS python/native/*.cpp src/tensorrt/shared/*.cpp)
 nanobind_add_module(pumice_python NB_SUPPRESS_WARNINGS NB_DOMAIN pumice PROTECT_STACK NOMINSIZE
                     ${binding_sources})
 target_link_libraries(pumice_python PRIVATE pumice_tools)

@@ -1,7 +1,7 @@
 # TensorRT's C++ API, over the public one. Its headers have a folder of their own, so that only a program that
 # asks for them gets them.
 add_library(pumice_tensorrt SHARED)
-pumice_sources(pumice_tensorrt src/tensorrt)
+pumice_sources(pumice_tensorrt src/tensorrt src/tensorrt/shared)
 target_include_directories(
   pumice_tensorrt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/pumice-tensorrt>
                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/pumice-tensorrt>)

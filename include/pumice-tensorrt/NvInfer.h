@@ -16,6 +16,7 @@ namespace nvinfer1 {
 /// Those from kDEBUG on change nothing, but for kSAFETY_SCOPE, which fails the build.
 enum class BuilderFlag : int32_t {
   kFP16,
+  kBF16,
   kINT8,
   kTF32,
   kSPARSE_WEIGHTS,
@@ -25,7 +26,6 @@ enum class BuilderFlag : int32_t {
   kSTRICT_TYPES,
   kOBEY_PRECISION_CONSTRAINTS,
   kPREFER_PRECISION_CONSTRAINTS,
-  kBF16,
   kFP8,
   kREFIT,
   kDIRECT_IO,
@@ -146,6 +146,8 @@ class IBuilderConfig : public detail::Owned {
   DeviceType getDeviceType(const ILayer* layer) const noexcept {
     return isDeviceTypeSet(layer) ? layer_devices_.at(layer->getName()) : device_;
   }
+  /// Pumice drives no DLA.
+  bool canRunOnDLA(const ILayer*) const noexcept { return false; }
   void setDLACore(int32_t core) noexcept { core_ = core; }
   int32_t getDLACore() const noexcept { return core_; }
   /// Only a DLA's pools matter: on a GPU, Pumice plans exactly the memory that it needs.

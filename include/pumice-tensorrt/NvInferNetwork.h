@@ -43,33 +43,18 @@ Item* itemAt(const std::vector<Item*>& items, int32_t index) noexcept {
 
 }  // namespace detail
 
-/// kPLUGIN_V2 stands for every operator that has no other kind here.
+// clang-format off
+/// kPLUGIN_V2 stands for every operator that TensorRT has no single layer for.
 enum class LayerType : int32_t {
-  kCONVOLUTION,
-  kDECONVOLUTION,
-  kFULLY_CONNECTED,
-  kMATRIX_MULTIPLY,
-  kACTIVATION,
-  kPOOLING,
-  kSCALE,
-  kSOFTMAX,
-  kNORMALIZATION,
-  kCONCATENATION,
-  kELEMENTWISE,
-  kUNARY,
-  kREDUCE,
-  kSHUFFLE,
-  kSLICE,
-  kGATHER,
-  kRESIZE,
-  kSHAPE,
-  kCONSTANT,
-  kIDENTITY,
-  kCAST,
-  kQUANTIZE,
-  kDEQUANTIZE,
-  kPLUGIN_V2
+  kCONVOLUTION, kCAST, kACTIVATION, kPOOLING, kLRN, kSCALE, kSOFTMAX, kDECONVOLUTION, kCONCATENATION,
+  kELEMENTWISE, kPLUGIN, kUNARY, kPADDING, kSHUFFLE, kREDUCE, kTOPK, kGATHER, kMATRIX_MULTIPLY,
+  kRAGGED_SOFTMAX, kCONSTANT, kIDENTITY, kPLUGIN_V2, kSLICE, kSHAPE, kPARAMETRIC_RELU, kRESIZE, kTRIP_LIMIT,
+  kRECURRENCE, kITERATOR, kLOOP_OUTPUT, kSELECT, kFILL, kQUANTIZE, kDEQUANTIZE, kCONDITION,
+  kCONDITIONAL_INPUT, kCONDITIONAL_OUTPUT, kSCATTER, kEINSUM, kASSERTION, kONE_HOT, kNON_ZERO, kGRID_SAMPLE,
+  kNMS, kREVERSE_SEQUENCE, kNORMALIZATION, kPLUGIN_V3, kSQUEEZE, kUNSQUEEZE, kCUMULATIVE, kDYNAMIC_QUANTIZE,
+  kATTENTION_INPUT, kATTENTION_OUTPUT, kROTARY_EMBEDDING, kFULLY_CONNECTED, kRNN_V2
 };
+// clang-format on
 
 /// Only the network's inputs and outputs know their types and shapes, which are those that the model
 /// declares.
@@ -99,8 +84,11 @@ class ITensor {
     if (name != name_) refusal_.note("ITensor::setName", "give the tensor that name in the ONNX model");
   }
   void setType(DataType type) noexcept {
-    if (type != type_)
-      refusal_.note("ITensor::setType", "inputs and outputs keep their types, so change the ONNX model's");
+    if (type == type_) return;
+    if (!is_input_ && !is_output_)
+      refusal_.note("ITensor::setType for a tensor inside the network", "call its layer's setOutputType");
+    type_ = type;
+    has_chosen_type_ = true;
   }
   void setAllowedFormats(TensorFormats formats) noexcept {
     if (formats % 2 == 0) refusal_.note("format but kLINEAR", "allow that one");
@@ -114,7 +102,7 @@ class ITensor {
   detail::Refusal& refusal_;
   DataType type_ = DataType::kFLOAT;
   Dims64 shape_{-1, {}};
-  bool is_input_ = false, is_output_ = false;
+  bool is_input_ = false, is_output_ = false, has_chosen_type_ = false;
   float range_ = 0;
 };
 
@@ -135,12 +123,11 @@ class ILayer {
   DataType getPrecision() const noexcept { return precision_; }
   bool precisionIsSet() const noexcept { return has_precision_; }
   void resetPrecision() noexcept { has_precision_ = false; }
-  /// A layer has one precision here, which this sets unless setPrecision() has.
-  void setOutputType(int32_t /*index*/, DataType type) noexcept {
-    if (!has_precision_) setPrecision(type);
-  }
+  /// A layer has one precision here, which is the widest of these and of its own.
+  void setOutputType(int32_t index, DataType type) noexcept { output_types_[index] = type; }
 
  private:
+  friend class detail::Build;
   friend class nvonnxparser::IParser;
 
   std::string name_;
@@ -148,6 +135,7 @@ class ILayer {
   std::vector<ITensor*> inputs_, outputs_;
   DataType precision_ = DataType::kFLOAT;
   bool has_precision_ = false;
+  std::map<int32_t, DataType> output_types_;
 };
 
 // A program that adds a layer is told so as it compiles.
@@ -195,10 +183,11 @@ class INetworkDefinition : public detail::Owned {
   PUMICE_NO_LAYER(addReduce) PUMICE_NO_LAYER(addResize) PUMICE_NO_LAYER(addScale) PUMICE_NO_LAYER(addShape)
   PUMICE_NO_LAYER(addShuffle) PUMICE_NO_LAYER(addSlice) PUMICE_NO_LAYER(addSoftMax) PUMICE_NO_LAYER(addTopK)
   PUMICE_NO_LAYER(addUnary)
-      // clang-format on
 
-      private : friend class detail::Build;
+ private:
+  friend class detail::Build;
   friend class nvonnxparser::IParser;
+  // clang-format on
 
   std::string name_;
   /// Null until a parser has read one.

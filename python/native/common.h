@@ -62,5 +62,6 @@ void bind_model(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_rewrites(nb::module_& module);
+void bind_tensorrt(nb::module_& module);
 
 }  // namespace pumice::python

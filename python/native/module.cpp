@@ -109,4 +109,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_rewrites(module);
   bind_frames(module);
   bind_loadables(module);
+  bind_tensorrt(module);
 }

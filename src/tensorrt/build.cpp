@@ -1,8 +1,10 @@
 #include "build.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "loaded_engine.h"
+#include "tensorrt/shared/dla_fallback.h"
 
 namespace nvinfer1 {
 namespace detail {
@@ -17,13 +19,6 @@ Build::Build(const IBuilder& builder, INetworkDefinition& network, const IBuilde
   if (has(BuilderFlag::kSAFETY_SCOPE))
     refuse("unsupported-call", "Pumice has no BuilderFlag::kSAFETY_SCOPE",
            "build with TensorRT where its safety scope is needed");
-}
-
-pumice::Precision Build::precision() const {
-  if (has(BuilderFlag::kINT8)) return pumice::Precision::Int8;
-  if (has(BuilderFlag::kFP16)) return pumice::Precision::Fp16;
-  return memory_.gpu() && config_.getFlag(BuilderFlag::kTF32) ? pumice::Precision::Tf32
-                                                              : pumice::Precision::Fp32;
 }
 
 pumice::ShapeProfile Build::ranges_of(const IOptimizationProfile* profile) const {
@@ -47,51 +42,33 @@ pumice::ShapeProfile Build::ranges_of(const IOptimizationProfile* profile) const
 }
 
 pumice::BuildOptions Build::plain_options() const {
+  pumice::BuildOptions options =
+      pumice::tensorrt::options_for({.int8 = has(BuilderFlag::kINT8),
+                                     .fp16 = has(BuilderFlag::kFP16),
+                                     .bf16 = has(BuilderFlag::kBF16),
+                                     .tf32 = config_.getFlag(BuilderFlag::kTF32),
+                                     .sparse_weights = has(BuilderFlag::kSPARSE_WEIGHTS),
+                                     .optimization_level = config_.level_},
+                                    memory_.gpu());
   const pumice::ShapeProfile first = ranges_of(itemAt(config_.profiles_, 0));
-  const int level = std::clamp(config_.level_, 0, 5);
-  pumice::BuildOptions options{
-      .device = memory_.gpu() ? pumice::Device::Cuda : pumice::Device::Cpu,
-      .precision = precision(),
-      .sparsity = has(BuilderFlag::kSPARSE_WEIGHTS) ? pumice::Sparsity::Auto : pumice::Sparsity::Off,
-      .shapes = first.shapes,
-      .min_shapes = first.min_shapes,
-      .max_shapes = first.max_shapes,
-      .tune = level > 0,
-      .notice = warnings_to(builder_.logger_),
-      .gpu = memory_.gpu().value_or(0)};
-  // The default level is 3, and each one above it doubles the search.
-  options.candidates = std::max(1, (options.candidates << level) / 8);
+  options.shapes = first.shapes;
+  options.min_shapes = first.min_shapes;
+  options.max_shapes = first.max_shapes;
   for (std::size_t i = 1; i < config_.profiles_.size(); ++i)
     options.extra_profiles.push_back(ranges_of(config_.profiles_[i]));
+  for (const auto& [name, tensor] : network_.tensors_)
+    if (tensor.has_chosen_type_) options.io_types[name] = pumice_type(tensor.type_, name);
+  options.notice = warnings_to(builder_.logger_);
   return options;
 }
 
-std::vector<pumice::LayerPrecision> Build::layer_precisions(const pumice::BuildOptions& options) const {
-  static const std::map<DataType, pumice::Precision> kPrecisions{{DataType::kFLOAT, pumice::Precision::Fp32},
-                                                                 {DataType::kBF16, pumice::Precision::Fp32},
-                                                                 {DataType::kHALF, pumice::Precision::Fp16},
-                                                                 {DataType::kINT8, pumice::Precision::Int8}};
-  std::vector<pumice::LayerPrecision> pinned;
-  for (const ILayer& layer : network_.layers_)
-    if (layer.precisionIsSet() && kPrecisions.contains(layer.getPrecision()))
-      pinned.push_back({layer.getName(), kPrecisions.at(layer.getPrecision())});
-  if (pinned.empty()) return pinned;
-  const std::set<std::string> computing = computing_nodes(options);
-  std::erase_if(pinned,
-                [&](const pumice::LayerPrecision& each) { return !computing.contains(each.pattern); });
-  return pinned;
-}
-
-std::set<std::string> Build::computing_nodes(const pumice::BuildOptions& options) const {
-  network_.model_->options() = {.target = "sm_87",
-                                .shapes = options.shapes,
-                                .min_shapes = options.min_shapes,
-                                .max_shapes = options.max_shapes,
-                                .plan_only = true};
-  const pumice::Engine planned = network_.model_->build();
-  std::set<std::string> names;
-  for (const pumice::Layer& layer : planned.layers()) names.insert(layer.nodes.begin(), layer.nodes.end());
-  return names;
+pumice::tensorrt::LayerTypes Build::layer_types() const {
+  pumice::tensorrt::LayerTypes asked;
+  for (const ILayer& layer : network_.layers_) {
+    if (layer.precisionIsSet()) asked[layer.name_].push_back(layer.getPrecision());
+    for (const auto& [output, type] : layer.output_types_) asked[layer.name_].push_back(type);
+  }
+  return asked;
 }
 
 pumice::TensorNumbers Build::scales(const pumice::BuildOptions& options) const {
@@ -107,7 +84,8 @@ pumice::TensorNumbers Build::scales(const pumice::BuildOptions& options) const {
         .precision = options.precision,
         .shapes = profile != nullptr ? ranges_of(profile).shapes : options.shapes,
         .notice = options.notice,
-        .gpu = options.gpu};
+        .gpu = options.gpu,
+        .io_types = options.io_types};
     found = calibrated_scales(*calibrator, *network_.model_, measuring, memory_);
   }
   for (const auto& [name, tensor] : network_.tensors_)
@@ -132,7 +110,6 @@ std::optional<pumice::DlaOptions> Build::dla_options() const {
   };
   const int core = config_.core_ != -1 ? config_.core_ : own.core_;
   pumice::DlaOptions dla{.core = core != -1 ? core : 0,
-                         .gpu_fallback = has(BuilderFlag::kGPU_FALLBACK),
                          .sram_bytes = pool(MemoryPoolType::kDLA_MANAGED_SRAM),
                          .local_dram_bytes = pool(MemoryPoolType::kDLA_LOCAL_DRAM),
                          .global_dram_bytes = pool(MemoryPoolType::kDLA_GLOBAL_DRAM)};
@@ -143,6 +120,19 @@ std::optional<pumice::DlaOptions> Build::dla_options() const {
   return dla;
 }
 
+void Build::fall_back_from_dla(pumice::BuildOptions options, const pumice::DlaOptions& dla) const {
+  const pumice::Device device = std::exchange(options.device, pumice::Device::Dla);
+  options.dla = dla;
+  options.plan_only = true;
+  options.extra_profiles.clear();
+  // The plan's notices would be about an engine that the program does not get.
+  options.notice = {};
+  network_.model_->options() = std::move(options);
+  for (const auto& [is_warning, text] : pumice::tensorrt::fall_back_from_dla(
+           network_.model_->build(), has(BuilderFlag::kGPU_FALLBACK), device))
+    log(builder_.logger_, is_warning ? Severity::kWARNING : Severity::kINFO, text);
+}
+
 pumice::Engine Build::run() {
   pumice::Model& model = *network_.model_;
   if (!memory_.gpu())
@@ -150,10 +140,9 @@ pumice::Engine Build::run() {
         "There is no GPU, so the engine is for the CPU and for host addresses.");
   pumice::BuildOptions options = plain_options();
   model.run_options().gpu = options.gpu;
-  options.layer_precisions = layer_precisions(options);
+  options.layer_precisions = pumice::tensorrt::layer_precisions(model, options, layer_types());
   options.calib = scales(options);
-  if (const std::optional<pumice::DlaOptions> dla = dla_options())
-    fall_back_from_dla(model, options, *dla, builder_.logger_);
+  if (const std::optional<pumice::DlaOptions> dla = dla_options()) fall_back_from_dla(options, *dla);
   model.options() = options;
   pumice::Engine engine = model.build();
   log(builder_.logger_, Severity::kINFO,

@@ -11,15 +11,18 @@ namespace {
 class CalibrationBatches {
  public:
   CalibrationBatches(IInt8Calibrator& calibrator, const pumice::Model& model,
-                     const pumice::InputShapes& shapes, const Memory& memory) {
+                     const pumice::BuildOptions& options, const Memory& memory) {
     require(file_ != nullptr);
     std::vector<const char*> names;
     for (const pumice::DeclaredTensor& input : model.inputs()) {
-      inputs_.push_back({input.name, input.type, shapes.at(input.name)});
+      const bool has_chosen_type = options.io_types.contains(input.name);
+      inputs_.push_back({input.name, has_chosen_type ? options.io_types.at(input.name) : input.type,
+                         options.shapes.at(input.name)});
       names.push_back(input.name.c_str());
     }
     std::vector<void*> addresses(names.size());
     while (calibrator.getBatch(addresses.data(), names.data(), static_cast<int32_t>(names.size()))) {
+      memory.wait_if_own_context(nullptr);
       starts_.push_back(ftello(file_.get()));
       for (std::size_t i = 0; i < inputs_.size(); ++i) {
         if (addresses[i] == nullptr)
@@ -78,7 +81,7 @@ pumice::TensorNumbers calibrated_scales(IInt8Calibrator& calibrator, pumice::Mod
   const bool is_minmax = calibrator.getAlgorithm() == CalibrationAlgoType::kMINMAX_CALIBRATION;
   const pumice::CalibrationMethod method =
       is_minmax ? pumice::CalibrationMethod::MinMax : pumice::CalibrationMethod::Entropy;
-  CalibrationBatches batches(calibrator, model, options.shapes, memory);
+  CalibrationBatches batches(calibrator, model, options, memory);
   model.options() = options;
   model.learn_from(batches.samples(), {method});
   const std::string text = pumice::calibration_cache_text({method, model.options().calib});

@@ -1,28 +1,25 @@
 #include "common.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <numeric>
 
-#include "pumice/devices.h"
 #include "pumice/gpu_memory.h"
 #include "pumice/version.h"
+#include "tensorrt/shared/program_gpu.h"
 
 namespace nvinfer1::detail {
 namespace {
 
-/// The one that cudaSetDevice() chose, or else the first.
-int gpu_of_thread() {
-  int gpu = 0;
-  if (void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) {
-    const auto get_device = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuCtxGetDevice"));
-    if (get_device == nullptr || get_device(&gpu) != 0) gpu = 0;
-    dlclose(driver);
-  }
-  return gpu;
-}
+constexpr std::array kTypes{std::pair(pumice::DataType::Float32, DataType::kFLOAT),
+                            std::pair(pumice::DataType::Float16, DataType::kHALF),
+                            std::pair(pumice::DataType::BFloat16, DataType::kBF16),
+                            std::pair(pumice::DataType::Int8, DataType::kINT8),
+                            std::pair(pumice::DataType::UInt8, DataType::kUINT8),
+                            std::pair(pumice::DataType::Int32, DataType::kINT32),
+                            std::pair(pumice::DataType::Int64, DataType::kINT64),
+                            std::pair(pumice::DataType::Bool, DataType::kBOOL)};
 
 class HostBytes : public IHostMemory {
  public:
@@ -85,24 +82,26 @@ Sizes sizes_of(const Dims64& dims) {
 }
 
 std::optional<DataType> tensorrt_type(pumice::DataType type) {
-  switch (type) {
-    case pumice::DataType::Float32: return DataType::kFLOAT;
-    case pumice::DataType::Float16: return DataType::kHALF;
-    case pumice::DataType::BFloat16: return DataType::kBF16;
-    case pumice::DataType::Int8: return DataType::kINT8;
-    case pumice::DataType::UInt8: return DataType::kUINT8;
-    case pumice::DataType::Int32: return DataType::kINT32;
-    case pumice::DataType::Int64: return DataType::kINT64;
-    case pumice::DataType::Bool: return DataType::kBOOL;
-    default: return std::nullopt;
-  }
+  for (const auto& [ours, theirs] : kTypes)
+    if (ours == type) return theirs;
+  return std::nullopt;
+}
+
+pumice::DataType pumice_type(DataType type, const std::string& tensor) {
+  for (const auto& [ours, theirs] : kTypes)
+    if (theirs == type) return ours;
+  refuse("unsupported-type", in_quotes(tensor) + " is given a type that no input or output can have",
+         "give it kFLOAT or kHALF, or leave its type as the model has it");
 }
 
 Memory Memory::current() {
   Memory memory;
-  for (const pumice::DeviceInfo& device : pumice::list_devices())
-    if (device.device == pumice::Device::Cuda && device.available) memory.gpu_ = gpu_of_thread();
+  memory.gpu_ = pumice::tensorrt::current_gpu();
   return memory;
+}
+
+bool Memory::wait_if_own_context(void* stream) const {
+  return gpu_ && pumice::tensorrt::wait_if_own_context(*gpu_, stream);
 }
 
 pumice::Tensor Memory::read(const void* address, pumice::DataType type, const Sizes& sizes,

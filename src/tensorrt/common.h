@@ -46,6 +46,8 @@ Sizes sizes_of(const Dims64& dims);
 
 /// Nothing if TensorRT has no such type.
 std::optional<DataType> tensorrt_type(pumice::DataType type);
+/// It throws if no input or output can have the type.
+pumice::DataType pumice_type(DataType type, const std::string& tensor);
 
 /// Where the program's addresses lie: on the GPU that its thread has made current or, with no GPU, on the
 /// host.
@@ -55,6 +57,8 @@ class Memory {
 
   /// Nothing for the host.
   std::optional<int> gpu() const { return gpu_; }
+  /// See pumice::tensorrt::wait_if_own_context().
+  bool wait_if_own_context(void* stream) const;
   // Each follows the work on `stream`, and waits.
   pumice::Tensor read(const void* address, pumice::DataType type, const Sizes& sizes, void* stream) const;
   void write(void* address, const pumice::Tensor& tensor, void* stream) const;

@@ -105,8 +105,7 @@ bool IExecutionContext::enqueueV3(cudaStream_t stream) noexcept {
 bool IExecutionContext::executeV2(void* const* bindings) noexcept {
   return succeeds(*runner_, "IExecutionContext::executeV2", [&] {
     runner_->take_bindings(bindings);
-    runner_->enqueue(nullptr);
-    runner_->wait();
+    runner_->execute(nullptr);
   });
 }
 
@@ -115,8 +114,8 @@ bool IExecutionContext::enqueueV2(void* const* bindings, cudaStream_t stream,
   return succeeds(*runner_, "IExecutionContext::enqueueV2", [&] {
     runner_->engine().narrows_integers = true;
     runner_->take_bindings(bindings);
+    if (inputConsumed != nullptr) return runner_->execute(stream);
     runner_->enqueue(stream);
-    if (inputConsumed != nullptr) runner_->wait();
   });
 }
 

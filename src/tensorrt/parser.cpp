@@ -1,46 +1,10 @@
 #include "NvOnnxParser.h"
 #include "common.h"
-#include "pumice/model.h"
+#include "tensorrt/shared/translation.h"
 
 namespace nvonnxparser {
-namespace {
 
 using nvinfer1::ITensor;
-using nvinfer1::LayerType;
-
-/// The kind of layer that TensorRT's parser makes of the operator.
-LayerType layer_type_of(const std::string& op_type) {
-  static const std::map<LayerType, std::string> kOperators{
-      {LayerType::kCONVOLUTION, "Conv"},
-      {LayerType::kDECONVOLUTION, "ConvTranspose"},
-      {LayerType::kMATRIX_MULTIPLY, "Gemm MatMul"},
-      {LayerType::kACTIVATION,
-       "Relu LeakyRelu Sigmoid HardSigmoid Tanh Elu Selu Softplus Softsign Clip Gelu"},
-      {LayerType::kPOOLING, "MaxPool AveragePool"},
-      {LayerType::kSCALE, "BatchNormalization"},
-      {LayerType::kSOFTMAX, "Softmax LogSoftmax"},
-      {LayerType::kNORMALIZATION, "LayerNormalization GroupNormalization InstanceNormalization"},
-      {LayerType::kCONCATENATION, "Concat"},
-      {LayerType::kELEMENTWISE, "Add Sub Mul Div Pow Max Min Sum And Or Xor Equal Greater Less"},
-      {LayerType::kUNARY, "Exp Log Sqrt Reciprocal Abs Neg Sin Cos Erf Floor Ceil Not Sign Round"},
-      {LayerType::kREDUCE,
-       "ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd GlobalAveragePool GlobalMaxPool"},
-      {LayerType::kSHUFFLE, "Reshape Transpose Flatten Squeeze Unsqueeze"},
-      {LayerType::kSLICE, "Slice Split Pad Expand"},
-      {LayerType::kGATHER, "Gather GatherElements GatherND"},
-      {LayerType::kRESIZE, "Resize Upsample"},
-      {LayerType::kSHAPE, "Shape"},
-      {LayerType::kCONSTANT, "Constant"},
-      {LayerType::kIDENTITY, "Identity Dropout"},
-      {LayerType::kCAST, "Cast"},
-      {LayerType::kQUANTIZE, "QuantizeLinear"},
-      {LayerType::kDEQUANTIZE, "DequantizeLinear"}};
-  for (const auto& [type, names] : kOperators)
-    if ((' ' + names + ' ').find(' ' + op_type + ' ') != std::string::npos) return type;
-  return LayerType::kPLUGIN_V2;
-}
-
-}  // namespace
 
 template <class Open>
 bool IParser::fillNetwork(const Open& open) noexcept {
@@ -71,7 +35,7 @@ bool IParser::fillNetwork(const Open& open) noexcept {
     for (const pumice::NodeInfo& node : model->nodes()) {
       nvinfer1::ILayer& layer = network_.layers_.emplace_back();
       layer.name_ = node.name;
-      layer.type_ = layer_type_of(node.op_type);
+      layer.type_ = pumice::tensorrt::layer_type_of(node.op_type);
       for (const std::string& name : node.inputs) layer.inputs_.push_back(tensor_named(name));
       for (const std::string& name : node.outputs) layer.outputs_.push_back(tensor_named(name));
     }

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "tensorrt/shared/program_gpu.h"
+#include "tensorrt/shared/translation.h"
+
 namespace nvinfer1::detail {
 namespace {
 
@@ -154,20 +157,48 @@ void Runner::allocate_outputs(void* stream) {
 }
 
 void Runner::enqueue(void* stream) {
+  if (!engine_->memory.wait_if_own_context(stream)) return start(stream);
+  warn_once(pumice::tensorrt::kOwnContextNotice);
+  run_and_wait(nullptr);
+}
+
+void Runner::execute(void* stream) {
+  run_and_wait(engine_->memory.wait_if_own_context(stream) ? nullptr : stream);
+}
+
+void Runner::start(void* stream) {
   infer_shapes();
-  if (has_shapes_from_data_ || has_narrowed_tensor()) return run_through_host(stream);
-  allocate_outputs(stream);
-  context().enqueue(inputs_, outputs_, stream);
+  if (!has_shapes_from_data_ && !has_narrowed_tensor()) {
+    allocate_outputs(stream);
+    return context().enqueue(inputs_, outputs_, stream);
+  }
+  if (engine_->memory.gpu()) {
+    warn_once(has_shapes_from_data_
+                  ? "Each run copies its tensors through the host and waits, because an output's shape "
+                    "depends on the data."
+                  : "Each run copies its tensors through the host and waits, because the program has 32-bit "
+                    "buffers for INT64 tensors. Give those the type INT32 in the model.");
+  }
+  run_through_host(stream);
+}
+
+void Runner::run_and_wait(void* stream) {
+  // An earlier run's failure must not pass for this one's, which is mended.
+  context().wait();
+  try {
+    start(stream);
+    context().wait();
+  } catch (const pumice::Error& error) {
+    if (!pumice::tensorrt::needs_wider_engine(error.id())) throw;
+    run_through_host(stream);
+  }
+}
+
+void Runner::warn_once(std::string_view message) {
+  if (warnings_.insert(message).second) log(engine_->logger, Severity::kWARNING, std::string(message));
 }
 
 void Runner::run_through_host(void* stream) {
-  if (engine_->memory.gpu() && !std::exchange(has_warned_, true)) {
-    log(engine_->logger, Severity::kWARNING,
-        std::string("Each run copies its tensors through the host and waits, because ") +
-            (has_shapes_from_data_ ? "an output's shape depends on the data."
-                                   : "the program has 32-bit buffers for INT64 tensors. Give those the type "
-                                     "INT32 in the model."));
-  }
   std::vector<pumice::Tensor> given;
   for (std::size_t tensor = 0; tensor < inputs_.size(); ++tensor) {
     const pumice::Buffer& input = inputs_[tensor];
@@ -185,7 +216,5 @@ void Runner::run_through_host(void* stream) {
     engine_->memory.write(outputs_[i].data, narrowed(results[i], engine_->outer_type(tensor), name), stream);
   }
 }
-
-void Runner::wait() { context().wait(); }
 
 }  // namespace nvinfer1::detail

@@ -1,6 +1,8 @@
 // What an IExecutionContext holds between calls: a profile, shapes and addresses. It throws where that logs.
 #pragma once
 
+#include <set>
+
 #include "loaded_engine.h"
 
 namespace nvinfer1::detail {
@@ -32,7 +34,8 @@ class Runner {
   void set_profiler(pumice::Profiler profiler);
 
   void enqueue(void* stream);
-  void wait();
+  /// It follows the work on `stream`, and returns when the outputs are written.
+  void execute(void* stream);
 
  private:
   pumice::Buffer& buffer(std::size_t tensor) {
@@ -43,7 +46,10 @@ class Runner {
   void infer_shapes();
   bool has_narrowed_tensor() const;
   void allocate_outputs(void* stream);
+  void start(void* stream);
+  void run_and_wait(void* stream);
   void run_through_host(void* stream);
+  void warn_once(std::string_view message);
 
   std::shared_ptr<LoadedEngine> engine_;
   bool owns_memory_;
@@ -54,7 +60,8 @@ class Runner {
   pumice::Profiler profiler_;
   std::vector<pumice::Buffer> inputs_, outputs_;
   std::map<std::size_t, Allocator> allocators_;
-  bool has_inferred_ = false, has_shapes_from_data_ = false, has_warned_ = false;
+  bool has_inferred_ = false, has_shapes_from_data_ = false;
+  std::set<std::string_view> warnings_;
 };
 
 }  // namespace nvinfer1::detail

@@ -57,6 +57,19 @@ int cuDevicePrimaryCtxRetain(const void** context, int gpu) {
   *context = &gpus[gpu];
   return 0;
 }
+static const void* current_context;
+int cuCtxSetCurrent(const void* context) {
+  current_context = context;
+  return 0;
+}
+int cuCtxGetCurrent(const void** context) {
+  *context = current_context;
+  return 0;
+}
+int cuCtxGetDevice(int* gpu) {
+  *gpu = started_gpu;
+  return 0;
+}
 
 int cuMemAlloc_v2(uintptr_t* address) {
   static uintptr_t last = 1ull << 52;

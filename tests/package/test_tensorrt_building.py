@@ -185,6 +185,14 @@ def test_dynamic_ranges_are_scales():
     assert precision_of(build.engine(), "wide") == "int8"
 
 
+def test_a_dynamic_range_replaces_the_calibrators_scale():
+    build = Build(wide_network(), (2, 2, 2), flags=[INT8])
+    build.config.int8_calibrator = calibrator_of(trt.IInt8MinMaxCalibrator, [images(2)])
+    build.network[1].get_output(0).dynamic_range = (-1e-3, 1e-3)
+    y = run_by_name(build.engine().create_execution_context(), image=images(2))["y"]
+    assert 0 < y.max() < 0.01 * run_in_onnx_runtime(wide_network(), {"image": images(2)})[0].max()
+
+
 def dla_build(core, *flags):
     model = one_input("c = Conv(x, w)  y = Elu(c)", floats(1, 4, 8, 8), weights={"w": floats(4, 4, 1, 1)})
     build = Build(model, flags=[FP16, *flags])
@@ -198,6 +206,7 @@ def test_a_dla_build_falls_back_and_says_what_a_dla_would_take():
     assert "would take Conv" in build.log.text(trt.Logger.INFO)
     assert "[dla-operator] Elu" in build.log.text(trt.Logger.WARNING)
     assert "GPU_FALLBACK" in dla_build(0).failure()
+    assert build.builder.num_DLA_cores == trt.Runtime(build.log).num_DLA_cores == 2
     assert "0 and 1" in dla_build(64, trt.BuilderFlag.GPU_FALLBACK).failure()
 
 

@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pumice
 import pumice.tensorrt as trt
-from harness import floats
+from harness import ROOT, assert_close, floats, run_in_onnx_runtime
 from package_models import assert_near, classifier, images, logits_of, lookup, one_input
 from tensorrt_programs import Build, Log, Memory, run_by_name
 
@@ -152,15 +154,40 @@ def test_a_context_runs_in_the_programs_memory(engine, log):
     assert arena.get().any()
 
 
-def test_a_run_waits_for_a_stream_of_another_cuda_context(engine, log, monkeypatch):
-    waited = []
-    monkeypatch.setattr("pumice.tensorrt._driver.has_own_context", lambda gpu: True)
-    monkeypatch.setattr("pumice.tensorrt._driver.wait_for_stream", waited.append)
-    context, buffers = engine.create_execution_context(), [Memory(x) for x in (images(1), floats(1, 5), [0])]
-    assert context.set_input_shape("image", (1, 3, 8, 8))
-    assert context.execute_async_v2([buffer.address for buffer in buffers], stream_handle=1234)
-    assert waited == [1234] and "autoprimaryctx" in log.text(trt.Logger.WARNING)
-    assert_near(buffers[1].get(), logits_of(images(1)))
+@pytest.mark.skipif(not pumice.devices()["nvrtc"].available, reason="needs NVRTC")
+def test_a_run_waits_only_for_a_stream_of_another_cuda_context(tmp_path, monkeypatch):
+    """A stand-in for the driver runs nothing, but says which streams were waited for."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "tests/cli")
+    from test_machines import H100, machine
+
+    (tmp_path / "model.onnx").write_bytes(one_input("y = Relu(x)", floats(4)).SerializeToString())
+    code = """import ctypes, pumice.tensorrt as trt
+builder, driver = trt.Builder(trt.Logger()), ctypes.CDLL("libcuda.so.1")
+network, config = builder.create_network(), builder.create_builder_config()
+trt.OnnxParser(network, builder.logger).parse_from_file("model.onnx")
+config.builder_optimization_level = 0
+context = builder.build_engine(network, config).create_execution_context()
+primary = ctypes.c_void_p()
+driver.cuDevicePrimaryCtxRetain(ctypes.byref(primary), 0)
+for stream, current in (11, None), (22, primary), (33, ctypes.c_void_p(8)), (44, ctypes.c_void_p(8)):
+    driver.cuCtxSetCurrent(current)
+    assert context.execute_async_v2([1 << 60, 1 << 61], stream)"""
+    environment = machine(H100) | {"PYTHONPATH": str(Path(pumice.__path__[0]).parent)}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"waited for stream (\d+)", done.stderr) == ["33", "44"]
+    assert done.stderr.count("autoprimaryctx") == 1
+
+
+@pytest.mark.parametrize("scale", [5e4, 1e-9])
+def test_a_blocking_run_is_right_where_fp16_falls_short(scale):
+    x, weights = floats(4, 64), {"w": floats(64, 64)}
+    model = one_input("p = MatMul(x, w)  q = Relu(p)  y = MatMul(q, w)", x, weights=weights)
+    context = Build(model, flags=[trt.BuilderFlag.FP16]).engine().create_execution_context()
+    buffers = Memory(x * scale), Memory(x)
+    assert context.execute_v2([buffer.address for buffer in buffers])
+    assert_close([buffers[1].get() / scale], run_in_onnx_runtime(model, {"x": x}), 1e-2)
 
 
 def test_the_profiler_and_the_inspector_name_the_same_layers(engine):

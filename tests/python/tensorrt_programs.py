@@ -4,7 +4,7 @@ import numpy as np
 
 import pumice.tensorrt as trt
 from pumice import _native
-from pumice.tensorrt._driver import current_gpu
+from pumice._native import current_gpu
 
 
 class Log(trt.ILogger):

@@ -35,8 +35,7 @@ class TwoBatches : public nvinfer1::IInt8MinMaxCalibrator {
   bool getBatch(void* bindings[], const char*[], int) noexcept override {
     if (++asked > 2) return false;
     bindings[0] =
-        batch_.emplace(random_tensor(DataType::Float32, {1, 16, 8, 8}, 1, asked * 127, asked * 127 + 1e-3))
-            .address();
+        batch_.emplace(random_tensor(type, {1, 16, 8, 8}, 1, asked * 127, asked * 127 + 1e-3)).address();
     return true;
   }
   const void* readCalibrationCache(std::size_t& length) noexcept override {
@@ -47,6 +46,7 @@ class TwoBatches : public nvinfer1::IInt8MinMaxCalibrator {
     cache.assign(static_cast<const char*>(data), length);
   }
 
+  DataType type = DataType::Float32;
   int asked = 0;
   std::string cache;
 
@@ -81,7 +81,7 @@ TEST_F(TensorRtBuilding, ADlaCoreMustExistAndEachFallbackHasItsCause) {
 
   builder->allowGPUFallback(false);
   EXPECT_FALSE(build());
-  EXPECT_TRUE(logged("set BuilderFlag::kGPU_FALLBACK"));
+  EXPECT_TRUE(logged("set the builder flag GPU_FALLBACK"));
 }
 
 TEST_F(TensorRtBuilding, ADlaWithARangeOfShapesFallsBack) {
@@ -122,6 +122,34 @@ TEST_F(TensorRtBuilding, EveryLayerMayBeGivenAPrecision) {
   for (const Layer& layer : result.layers())
     if (layer.operation == "Conv") precisions.push_back(layer.precision);
   EXPECT_EQ(precisions, (std::vector<std::string>{"fp16", "fp32"}));
+}
+
+TEST_F(TensorRtBuilding, ALayerGetsTheWidestTypeThatIsAskedOfIt) {
+  ASSERT_TRUE(parse(convolving_model()));
+  config->setFlag(BuilderFlag::kBF16);
+  network->getLayer(3)->setPrecision(nvinfer1::DataType::kHALF);
+  network->getLayer(3)->setOutputType(0, nvinfer1::DataType::kBF16);
+  ASSERT_TRUE(build());
+  const BuildOptions options = built().build_options();
+  EXPECT_EQ(options.precision, Precision::Bf16);
+  ASSERT_EQ(options.layer_precisions.size(), 1);
+  EXPECT_EQ(options.layer_precisions[0].precision, Precision::Bf16);
+}
+
+TEST_F(TensorRtBuilding, AnInputOrAnOutputMayBeGivenAType) {
+  TwoBatches calibrator;
+  calibrator.type = DataType::Float16;
+  ASSERT_TRUE(parse(convolving_model()));
+  config->setFlag(BuilderFlag::kINT8);
+  config->setInt8Calibrator(&calibrator);
+  network->getInput(0)->setType(nvinfer1::DataType::kHALF);
+  ASSERT_TRUE(build());
+  EXPECT_EQ(engine->getTensorDataType("x"), nvinfer1::DataType::kHALF);
+  EXPECT_EQ(engine->getTensorDataType("y"), nvinfer1::DataType::kFLOAT);
+  EXPECT_NEAR(built().build_options().calib.at("x"), 2, 1e-3);
+  network->getOutput(0)->setType(nvinfer1::DataType::kINT4);
+  EXPECT_FALSE(build());
+  EXPECT_TRUE(logged("\"y\" is given a type"));
 }
 
 TEST_F(TensorRtBuilding, WhatCannotBeDoneFailsByName) {

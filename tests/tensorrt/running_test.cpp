@@ -1,3 +1,5 @@
+#include <array>
+
 #include "pumice/build.h"
 #include "support/tensors.h"
 #include "tensorrt/program.h"
@@ -26,6 +28,35 @@ Tensor scores_of(const Tensor& x) {
 }
 
 Tensor two_rows() { return tensor_of({2, 3}, {0, 1, 3, 2, 0, 1}); }
+
+TEST_F(TensorRtRunning, ABlockingRunIsRightWhereFp16Overflows) {
+  ASSERT_TRUE(parse(ModelWriter()
+                        .input("x", {2, 3})
+                        .weight("w", tensor_of({3, 3}, {300, 0, 0, 0, 300, 0, 0, 0, 300}))
+                        .node("MatMul", {"x", "w"}, {"p"})
+                        .node("Relu", {"p"}, {"r"})
+                        .node("MatMul", {"r", "w"}, {"y"})
+                        .output("y")));
+  config->setFlag(nvinfer1::BuilderFlag::kFP16);
+  ASSERT_TRUE(build());
+  const ProgramBuffer x(tensor_of({2, 3}, {0, 1, 2, 0, 0, 1000})), y(two_rows());
+  const std::array bindings{x.address(), y.address()};
+  ASSERT_TRUE(context->executeV2(bindings.data()));
+  EXPECT_TRUE(is_close(y.contents(), tensor_of({2, 3}, {0, 9e4, 18e4, 0, 0, 9e7})));
+}
+
+TEST_F(TensorRtRunning, AShapeTensorLiesOnTheDeviceLikeAnyInput) {
+  ASSERT_TRUE(parse(ModelWriter()
+                        .input("x", {2, 3})
+                        .input("to", {2}, DataType::Int64)
+                        .node("Reshape", {"x", "to"}, {"y"})
+                        .output("y")));
+  ASSERT_TRUE(build());
+  const ProgramBuffer x(two_rows()), to(tensor_of({2}, {3, 2}).cast(DataType::Int64)), y(two_rows());
+  const std::array bindings{x.address(), to.address(), y.address()};
+  ASSERT_TRUE(context->executeV2(bindings.data()));
+  EXPECT_EQ(sizes_in(context->getTensorShape("y")), (Ints{3, 2}));
+}
 
 TEST_F(TensorRtRunning, ByNameWithARangeOfShapes) {
   ASSERT_TRUE(parse(scoring_model(-1)));

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 import pumice
+from pumice import _native
 from pumice._arrays import Array
 from pumice._calibration import Method
-from pumice.tensorrt import _driver, _memory
+from pumice.tensorrt import _memory
 from pumice.tensorrt._enums import CalibrationAlgoType
 
 _METHODS: dict[CalibrationAlgoType, Method] = {
@@ -77,8 +78,8 @@ class _Batches:
                     f"the calibrator's get_batch gave {len(addresses)} addresses for the inputs {names}",
                     "give one for each name",
                 )
-            if _driver.has_own_context(gpu):
-                _driver.wait_for_stream(0)
+            if gpu is not None:
+                _native.wait_if_own_context(gpu, 0)
             for address, each in zip(addresses, self._inputs, strict=True):
                 self._file.write(_memory.read(address, each, each.shape, gpu, 0).tobytes())
             self._count += 1
@@ -108,7 +109,7 @@ def _measured_cache(
 ) -> bytes:
     with tempfile.TemporaryFile() as file:
         batches = _Batches(file, inputs)
-        batches.take_all(calibrator, _driver.current_gpu())
+        batches.take_all(calibrator, _native.current_gpu())
         if not batches:
             raise pumice.BadInputError(
                 "data-count",

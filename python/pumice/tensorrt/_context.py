@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pumice
-from pumice.tensorrt import _driver, _memory
+from pumice import _native
+from pumice.tensorrt import _memory
 from pumice.tensorrt._enums import ProfilingVerbosity, Severity
 from pumice.tensorrt._inspector import IProfiler
 from pumice.tensorrt._logging import log_failure, reporting_to
@@ -18,10 +19,6 @@ if TYPE_CHECKING:
     from pumice.tensorrt._engine import ICudaEngine
 
 _ALIGNMENT = 256
-_OWN_CONTEXT_NOTICE = (
-    "The program has a CUDA context of its own, so each run waits for its stream and then for the outputs. "
-    "In the primary context, as after `import pycuda.autoprimaryctx`, runs are asynchronous."
-)
 
 
 class IOutputAllocator:
@@ -54,9 +51,7 @@ class IExecutionContext(ApiObject):
         self._arena: tuple[int, int] | None = None
         # Each profile's is kept, since a CUDA graph that the program has captured may still use it.
         self._runners: dict[int, pumice.Context] = {}
-        self._is_foreign = _driver.has_own_context(engine._engine.gpu)
-        if self._is_foreign:
-            self._logger.log(Severity.WARNING, _OWN_CONTEXT_NOTICE)
+        self._gpu, self._has_warned = engine._engine.gpu, False
         self._select(0)
 
     def _select(self, index: int) -> None:
@@ -73,7 +68,7 @@ class IExecutionContext(ApiObject):
         self._runner = self._runners.get(self._profile_index)
         if self._runner is not None:
             self._runner.set_profiler(None if self._profiler is None else self._profiler.report_layer_time)
-        needs_help = self._allocators or self._has_shapes_from_data or self._is_foreign
+        needs_help = self._allocators or self._has_shapes_from_data
         self._direct_runner = None if needs_help else self._runner
 
     @property
@@ -212,52 +207,67 @@ class IExecutionContext(ApiObject):
         return self._allocators.get(name)
 
     def execute_async_v3(self, stream_handle: Any) -> bool:
-        runner = self._direct_runner
+        runner, stream = self._direct_runner, int(stream_handle)
         try:
-            if runner is None:
-                self._run_with_help(int(stream_handle))
+            if self._gpu is not None and _native.wait_if_own_context(self._gpu, stream):
+                self._warn_of_own_context()
+                self._run_and_wait()
+            elif runner is None:
+                self._start(stream)
             else:
-                runner.enqueue(
-                    self._input_addresses, self._shapes, self._output_addresses, int(stream_handle)
-                )
+                runner.enqueue(self._input_addresses, self._shapes, self._output_addresses, stream)
         except pumice.Error as error:
-            return log_failure(self._logger, "IExecutionContext", self._cause_of(error))
+            return self._fail(error)
         return True
 
-    def _cause_of(self, error: pumice.Error) -> object:
+    def _fail(self, error: pumice.Error) -> bool:
         unset = self.infer_shapes()
-        return f"the shapes of {unset} are not set; call set_input_shape first" if unset else error
+        cause = f"the shapes of {unset} are not set; call set_input_shape first" if unset else error
+        return log_failure(self._logger, "IExecutionContext", cause)
 
-    def _run_with_help(self, stream: int) -> None:
+    def _warn_of_own_context(self) -> None:
+        if not self._has_warned:
+            self._logger.log(Severity.WARNING, _native.OWN_CONTEXT_NOTICE)
+        self._has_warned = True
+
+    def _ready_runner(self) -> pumice.Context:
         if self._runner is None:
             raise pumice.BadInputError("arena", "the context has no device memory", "call set_device_memory")
-        if not self._is_foreign:
-            return self._run_and_allocate(self._runner, stream)
-        # Pumice can add no work to a stream of another CUDA context.
-        _driver.wait_for_stream(stream)
-        self._run_and_allocate(self._runner, 0)
-        return self._runner.wait()
+        return self._runner
 
-    def _run_and_allocate(self, runner: pumice.Context, stream: int) -> None:
-        if not self._has_shapes_from_data:
-            addresses = self._allocate(self._infer_output_shapes(), stream)
-            return runner.enqueue(self._input_addresses, self._shapes, addresses, stream)
-        # The outputs' sizes are known only afterwards, so this run passes through the host.
+    def _start(self, stream: int) -> None:
+        runner = self._ready_runner()
+        if self._has_shapes_from_data:
+            return self._run_through_host(stream)
+        addresses = self._allocate(self._infer_output_shapes(), stream) if self._allocators else None
+        return runner.enqueue(
+            self._input_addresses, self._shapes, addresses or self._output_addresses, stream
+        )
+
+    def _run_and_wait(self) -> None:
+        runner = self._ready_runner()
+        # An earlier run's failure must not pass for this one's, which is mended.
+        runner.wait()
+        try:
+            self._start(0)
+            runner.wait()
+        except pumice.Error as error:
+            if not _native.needs_wider_engine(error.id):
+                raise
+            self._run_through_host(0)
+
+    def _run_through_host(self, stream: int) -> None:
         if self.infer_shapes():
             raise pumice.BadInputError("input-shape", "a shape is not set")
-        gpu, given = (
-            self._profile.gpu,
-            zip(self._profile.inputs, self._input_addresses, self._shapes, strict=True),
-        )
+        given = zip(self._profile.inputs, self._input_addresses, self._shapes, strict=True)
         inputs = {
-            each.name: _memory.read(address, each, shape, gpu, stream) for each, address, shape in given
+            each.name: _memory.read(address, each, shape, self._gpu, stream) for each, address, shape in given
         }
-        arrays = list(runner.run(inputs).values())
+        arrays = list(self._ready_runner().run(inputs).values())
         self._output_shapes = [array.shape for array in arrays]
         addresses = self._allocate(self._output_shapes, stream)
         for each, address, array in zip(self._profile.outputs, addresses, arrays, strict=True):
-            _memory.write(address, each, array, gpu, stream)
-        return None
+            _memory.write(address, each, array, self._gpu, stream)
 
     def _allocate(self, shapes: list[Sequence[int]], stream: int) -> list[int]:
         addresses = []
@@ -271,9 +281,7 @@ class IExecutionContext(ApiObject):
             addresses.append(address)
         return addresses
 
-    def execute_async_v2(
-        self, bindings: Sequence[Any], stream_handle: Any, input_consumed: None = None
-    ) -> bool:
+    def _take_bindings(self, bindings: Sequence[Any]) -> bool:
         """`bindings` has an address for each tensor, or as in TensorRT 8 for each tensor of each profile."""
         count, inputs = self._engine.num_io_tensors, len(self._shapes)
         if len(bindings) not in (count, self._engine.num_bindings):
@@ -283,16 +291,23 @@ class IExecutionContext(ApiObject):
         addresses = [int(address or 0) for address in bindings[first : first + count]]
         self._input_addresses[:] = addresses[:inputs]
         self._output_addresses[:] = addresses[inputs:]
-        return self.execute_async_v3(stream_handle)
+        return True
+
+    def execute_async_v2(
+        self, bindings: Sequence[Any], stream_handle: Any, input_consumed: None = None
+    ) -> bool:
+        return self._take_bindings(bindings) and self.execute_async_v3(stream_handle)
 
     def execute_v2(self, bindings: Sequence[Any]) -> bool:
         """It follows the work of the default stream, and waits for the outputs."""
-        if not self.execute_async_v2(bindings, 0) or self._runner is None:
+        if not self._take_bindings(bindings):
             return False
         try:
-            self._runner.wait()
+            if self._gpu is not None:
+                _native.wait_if_own_context(self._gpu, 0)
+            self._run_and_wait()
         except pumice.Error as error:
-            return log_failure(self._logger, "IExecutionContext", error)
+            return self._fail(error)
         return True
 
     def execute_async(

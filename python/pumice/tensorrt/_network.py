@@ -6,22 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import pumice
-from pumice._options import Precision
+from pumice._native import layer_type_of
 from pumice.tensorrt._enums import LayerType, NetworkDefinitionCreationFlag, TensorFormat, TensorLocation
-from pumice.tensorrt._layer_types import layer_type_of
 from pumice.tensorrt._missing import ApiObject, missing
 from pumice.tensorrt._values import DataType, Dims, data_type_of, refuse_change
 
 if TYPE_CHECKING:
     from pumice.tensorrt._builder import Builder
 
-# The widest come first. Integer layers keep their types anyway.
-_PRECISIONS: dict[DataType | None, Precision] = {
-    DataType.FLOAT: "fp32",
-    DataType.BF16: "bf16",
-    DataType.HALF: "fp16",
-    DataType.INT8: "int8",
-}
 _LINEAR = 1 << TensorFormat.LINEAR
 
 
@@ -114,7 +106,7 @@ class ILayer(ApiObject):
 
     @property
     def type(self) -> LayerType:
-        return layer_type_of(self._node.op_type)
+        return LayerType(layer_type_of(self._node.op_type))
 
     @property
     def num_inputs(self) -> int:
@@ -157,10 +149,8 @@ class ILayer(ApiObject):
     def reset_output_type(self, index: int) -> None:
         self._output_types.pop(index, None)
 
-    def _wanted_precision(self) -> Precision | None:
-        """A layer has one precision here, so it gets the widest that was asked of it or of its outputs."""
-        wishes = [self._precision, *self._output_types.values()]
-        return next((precision for kind, precision in _PRECISIONS.items() if kind in wishes), None)
+    def _asked_types(self) -> list[int]:
+        return [int(each) for each in (self._precision, *self._output_types.values()) if each is not None]
 
 
 class INetworkDefinition(ApiObject):

@@ -5,24 +5,13 @@ from typing import Any
 import numpy as np
 
 import pumice
-from pumice._options import Precision
+from pumice import _native
+from pumice._model import Model
 from pumice.tensorrt._config import IBuilderConfig, IOptimizationProfile
 from pumice.tensorrt._enums import BuilderFlag, EngineCapability
 from pumice.tensorrt._missing import missing
 from pumice.tensorrt._network import INetworkDefinition
 from pumice.tensorrt._values import nptype
-
-_DEFAULT_LEVEL, _DEFAULT_CANDIDATES, _HIGHEST_LEVEL = 3, 10, 5
-
-
-def _precision(config: IBuilderConfig, gpu: int | None) -> Precision:
-    if config.get_flag(BuilderFlag.INT8):
-        return "int8"
-    if config.get_flag(BuilderFlag.FP16):
-        return "fp16"
-    if config.get_flag(BuilderFlag.BF16):
-        return "bf16"
-    return "tf32" if gpu is not None and config.get_flag(BuilderFlag.TF32) else "fp32"
 
 
 def _ranges(network: INetworkDefinition, profile: IOptimizationProfile) -> dict[str, Any]:
@@ -53,15 +42,22 @@ def calibration_inputs(network: INetworkDefinition, config: IBuilderConfig) -> l
 
 
 def build_options(network: INetworkDefinition, config: IBuilderConfig, gpu: int | None) -> dict[str, Any]:
-    """All but those of a calibrator and of a DLA."""
+    """All but those of layers, of a calibrator and of a DLA."""
     if config.engine_capability != EngineCapability.STANDARD:
         raise missing(str(config.engine_capability))
     if config.get_flag(BuilderFlag.SAFETY_SCOPE):
         raise missing(str(BuilderFlag.SAFETY_SCOPE))
     first, *others = (_ranges(network, profile) for profile in config._profiles or [IOptimizationProfile()])
-    level = min(config.builder_optimization_level, _HIGHEST_LEVEL)
-    precisions = {layer.name: layer._wanted_precision() for layer in network._layers}
     return {
+        **_native.tensorrt_keywords(
+            int8=config.get_flag(BuilderFlag.INT8),
+            fp16=config.get_flag(BuilderFlag.FP16),
+            bf16=config.get_flag(BuilderFlag.BF16),
+            tf32=config.get_flag(BuilderFlag.TF32),
+            sparse_weights=config.get_flag(BuilderFlag.SPARSE_WEIGHTS),
+            level=config.builder_optimization_level,
+            gpu=gpu,
+        ),
         **first,
         "extra_profiles": others,
         "io_types": {
@@ -69,14 +65,12 @@ def build_options(network: INetworkDefinition, config: IBuilderConfig, gpu: int 
             for name, tensor in network._tensors.items()
             if tensor._chosen_type is not None
         },
-        "device": "cpu" if gpu is None else "cuda",
-        "gpu": gpu or 0,
-        "precision": _precision(config, gpu),
-        "layer_precisions": {name: precision for name, precision in precisions.items() if precision},
-        "sparsity": "auto" if config.get_flag(BuilderFlag.SPARSE_WEIGHTS) else "off",
-        "tune": level > 0,
-        "candidates": max(1, int(_DEFAULT_CANDIDATES * 2.0 ** (level - _DEFAULT_LEVEL))),
     }
+
+
+def layer_precisions(model: bytes, network: INetworkDefinition, options: Any) -> dict[str, str]:
+    asked = {layer.name: types for layer in network._layers if (types := layer._asked_types())}
+    return _native.layer_precisions(model, Model(model, options).native, asked) if asked else {}
 
 
 def scales_of_ranges(network: INetworkDefinition) -> dict[str, float]:
