@@ -63,10 +63,10 @@ void Settings::read_for(const Ort::ConstGraph& graph) {
   }
   // The real model may have operators that Pumice refuses, so the options are read against its inputs alone.
   whole_ = Model(write_model(graph, {}, inputs, inputs), texts_).options();
-  if (!whole_.io_layouts.empty() || !whole_.io_types.empty()) {
+  if (!whole_.io_layouts.empty() || !whole_.io_types.empty() || !whole_.carry.empty()) {
     throw Error(ErrorKind::BadInput, "usage",
                 "ONNX Runtime passes tensors in the model's own types and layouts",
-                "leave out the options io_types and io_layouts");
+                "leave out the options io_types, io_layouts and carry");
   }
 }
 

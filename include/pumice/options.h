@@ -115,6 +115,9 @@ struct BuildOptions {
   /// the model's. The empty name stands for all that hold floats, or have four axes. Shapes are the engine's.
   std::map<std::string, DataType> io_types;
   std::map<std::string, IoLayout> io_layouts;
+  /// From outputs to the inputs that take them in the next run, as a decoder's cache is taken. A `*` in both
+  /// names stands for the same text. See pumice/sequence.h.
+  std::map<std::string, std::string> carry;
 };
 
 }  // namespace pumice

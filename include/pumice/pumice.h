@@ -18,6 +18,7 @@
 #include "pumice/prune.h"
 #include "pumice/quantize.h"
 #include "pumice/rewrite.h"
+#include "pumice/sequence.h"
 #include "pumice/survey.h"
 #include "pumice/tensor.h"
 #include "pumice/verify.h"

@@ -32,6 +32,17 @@ DEVICE float team_max(float value) {
   return combine_in_team<Threads>(value, [](float a, float b) { return fmaxf(a, b); });
 }
 
+// Whether this block is the last of `blocks` to come here. It then sees all that the others wrote before. The
+// counter wraps to zero, ready for the next kernel.
+DEVICE bool is_last_to_arrive(u32* counter, u32 blocks) {
+  __threadfence();
+  __syncthreads();
+  const bool last = threadIdx.x == 0 && atomicInc(counter, blocks - 1) == blocks - 1;
+  if (!__syncthreads_or(last)) return false;
+  __threadfence();
+  return true;
+}
+
 // What the members of its team before this thread have taken. Every thread of the block calls it.
 template <int Threads, class Reducer>
 DEVICE Reducer merge_of_earlier(const Reducer& mine) {

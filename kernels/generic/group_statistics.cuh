@@ -97,13 +97,7 @@ struct GroupStatistics {
         of_parts[group * u32(p.parts) + part] = {__float_as_uint(total.sum), __float_as_uint(total.squares)};
     }
     if (u32(p.parts) == 1) return;
-    __threadfence();
-    __syncthreads();
-    // The counter wraps to zero, ready for the next kernel.
-    const bool is_last =
-        threadIdx.x == 0 && atomicInc(p.arrivals + image, u32(p.parts) - 1) == u32(p.parts) - 1;
-    if (!__syncthreads_or(is_last)) return;
-    __threadfence();
+    if (!is_last_to_arrive(p.arrivals + image, u32(p.parts))) return;
     for (int group = threadIdx.x / 32; group < P::kGroups; group += P::kThreads / 32)
       finish_group(group, total_of(u32(p.parts), [&](int i) {
                      const Words<4> words = load_from_l2(of_parts + group * u32(p.parts) + i);

@@ -1,4 +1,4 @@
-// Puts updates into a dense tensor, one thread for each.
+// Puts updates into a tensor, one thread for each.
 #pragma once
 
 #include "generic/reductions.cuh"
@@ -25,7 +25,9 @@ DEVICE void change_atomically(T* element, auto&& change) {
 }
 
 // Of the updates for one position, the last is to win, as on every other device. So each first claims it.
-template <class P>
+enum class ScatterStep { Clear, Claim, Put };
+
+template <ScatterStep Step, class P>
 DEVICE void scatter(const P& p) {
   let_next_kernel_start();
   const u32 i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -33,15 +35,21 @@ DEVICE void scatter(const P& p) {
   if (i >= p.count) return;
   const i64 position = p.positions_at(i, 0);
   if (u64(position) >= u64(p.length)) return;
-  if constexpr (P::kClaims) {
+  if constexpr (Step == ScatterStep::Clear) {
+    p.claims[position] = 0;
+  } else if constexpr (Step == ScatterStep::Claim) {
     atomicMax(p.claims + position, int(i));
   } else if constexpr (P::kCombines) {
-    change_atomically(p.output + position, [&](auto stored) {
+    change_atomically(p.address_of_output(position, 0), [&](auto stored) {
       typename P::Reducer both;
-      both.start(), both.take(p.decode(stored), 0), both.take(p.updates_at(i, 0), 0);
+      both.start();
+      both.take(p.decode(stored), 0);
+      both.take(p.updates_at(i, 0), 0);
       return p.encode(both.result(0));
     });
-  } else if (p.claims[position] == int(i)) {
-    p.output[position] = p.encode(p.updates_at(i, 0));
+  } else {
+    if constexpr (P::kHasClaims)
+      if (p.claims[position] != int(i)) return;
+    p.set_output(position, 0, p.updates_at(i, 0));
   }
 }

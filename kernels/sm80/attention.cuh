@@ -3,8 +3,10 @@
 //
 // A block has kQueryWarps x kKeyWarps warps. Those that share their queries take different keys of each
 // stage, and merge their sums at the end, which shortens the work where there is too little to fill the GPU.
+// With kSplits, so many blocks share their queries too, as one token's must where its cache is long.
 #pragma once
 
+#include "generic/block.cuh"
 #include "sm80/running_softmax.cuh"
 #include "sm80/tile.cuh"
 
@@ -17,7 +19,8 @@ struct Attention {
   static constexpr int kKeySteps = (P::kKeySize + 15) / 16 * 16 / kStepColumns,
                        kValueSteps = (P::kValueSize + 15) / 16;
   static constexpr int kRowTiles = P::kRowTiles, kChunks = P::kKeyTile / 16;
-  static constexpr int kThreads = 32 * P::kQueryWarps * P::kKeyWarps;
+  // The threads that have different queries.
+  static constexpr int kMembers = 32 * P::kQueryWarps, kThreads = kMembers * P::kKeyWarps;
   static constexpr int kQueries = 16 * kRowTiles * P::kQueryWarps, kStageKeys = P::kKeyTile * P::kKeyWarps;
   // The results leave through the queries' rows.
   using QueryRows =
@@ -28,8 +31,9 @@ struct Attention {
   static constexpr int kStageBytes = KeyRows::kBytes + ValueRows::kBytes;
 
   const P& p;
-  const u32 head = blockIdx.x / p.query_tiles;
-  const int first_query = blockIdx.x % p.query_tiles * kQueries;
+  const u32 query_tile = blockIdx.x / P::kSplits, split = blockIdx.x % P::kSplits;
+  const u32 head = query_tile / p.query_tiles;
+  const int first_query = query_tile % p.query_tiles * kQueries;
   const int warp_row = threadIdx.x / 32 % P::kQueryWarps * 16 * kRowTiles;
   const int key_warp = P::kKeyWarps == 1 ? 0 : threadIdx.x / 32 / P::kQueryWarps;
   const QueryRows query_rows{stage_at(P::kStages)};
@@ -167,14 +171,40 @@ struct Attention {
     __syncthreads();
   }
 
+  DEVICE void merge_key_warps() {
+    if constexpr (P::kKeyWarps > 1) {
+      static_assert(4 * (kThreads - kMembers) * 2 * kRowTiles * (4 * kValueSteps + 2) <= kStageBytes);
+      softmax.template merge_parts<P::kKeyWarps, kMembers>(reinterpret_cast<float*>(stage_at(0)), key_warp,
+                                                           threadIdx.x % kMembers, [] { __syncthreads(); });
+    }
+  }
+
+  // Each block leaves its sums in memory. The last to arrive merges them all, in a fixed order, and goes on.
+  DEVICE bool gather_splits() {
+    constexpr int kPartVectors = decltype(softmax)::kSavedVectors * kMembers;
+    Words<4>* all = p.partial_sums + u64(query_tile) * P::kSplits * kPartVectors + threadIdx.x % kMembers;
+    if (key_warp == 0) softmax.template save<kMembers>(all + split * kPartVectors);
+    if (!is_last_to_arrive(p.arrivals + query_tile, P::kSplits)) return false;
+    softmax.template restore<P::kSplits / P::kKeyWarps, kMembers>(
+        all + key_warp * (P::kSplits / P::kKeyWarps) * kPartVectors);
+    merge_key_warps();
+    return true;
+  }
+
   DEVICE void run() {
     const bool has_queries = softmax.first_query < p.queries;
     wait_for_previous_kernel();
     fetch_queries();
-    const KeyRange fetched = keys_seen<kQueries>(p, head, first_query);
+    KeyRange fetched = keys_seen<kQueries>(p, head, first_query);
     const KeyRange own = keys_seen<16 * kRowTiles>(p, head, softmax.first_query);
     // The mask is read in aligned pairs.
-    const int first_start = fetched.begin / 16 * 16;
+    int first_start = fetched.begin / 16 * 16;
+    if constexpr (P::kSplits > 1) {
+      constexpr int kRound = P::kSplits * kStageKeys;
+      const int share = (maximum(fetched.end - first_start, 0) + kRound - 1) / kRound * kStageKeys;
+      first_start += split * share;
+      fetched.end = minimum(fetched.end, first_start + share);
+    }
     constexpr int kAhead = P::kStages > 1 ? P::kStages - 1 : 1;
 #pragma unroll
     for (int stage = 0; stage < kAhead; ++stage)
@@ -195,11 +225,9 @@ struct Attention {
       if (P::kStages == 1 || start >= fetched.end) break;
       wait_for_stage<kAhead - 1>();
     }
-    if constexpr (P::kKeyWarps > 1) {
-      constexpr int kMembers = 32 * P::kQueryWarps;
-      static_assert(4 * (kThreads - kMembers) * 2 * kRowTiles * (4 * kValueSteps + 2) <= kStageBytes);
-      softmax.template merge_parts<P::kKeyWarps, kMembers>(reinterpret_cast<float*>(stage_at(0)), key_warp,
-                                                           threadIdx.x % kMembers, [] { __syncthreads(); });
+    merge_key_warps();
+    if constexpr (P::kSplits > 1) {
+      if (!gather_splits()) return;
     }
     if (has_queries && key_warp == 0) softmax.write_results(query_rows, warp_row);
   }

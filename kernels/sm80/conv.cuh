@@ -7,8 +7,9 @@
 // The reduction runs over 16-byte chunks of channels, tap after tap, so narrow layers waste no steps.
 #pragma once
 
+#include "generic/block.cuh"
 #include "generic/output_batch.cuh"
-#include "ptx/half_pairs.cuh"
+#include "sm80/packed_codes.cuh"
 
 namespace sm80 {
 
@@ -148,33 +149,18 @@ struct Convolution {
         copy_async(stage + (i + threadIdx.x) * 16, from + i + threadIdx.x);
   }
 
-  // A code in the fraction of the FP16 number 1024 adds itself to that, which needs no conversion.
-  DEVICE void unpack_codes(Words<4> (&a)[2], const char* weights, int m) const {
-    constexpr int kWords = P::kCodeBits == 4 ? 2 : 4;
-    constexpr u32 kBothHalves1024 = 0x64006400, kMinusZeros = 0x80008000;
-    const Words<kWords> codes = reinterpret_cast<const Words<kWords>*>(weights)[m * 32 + lane];
-    const Words<2> terms = reinterpret_cast<const Words<2>*>(weights + kM * 128 * kWords)[m * 8 + lane / 4];
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const u32 pair = P::kCodeBits == 4 ? (codes.word[i / 4] >> i % 4 * 4 & 0x000f000f) | kBothHalves1024
-                                         : permute_bytes(codes.word[i / 2 % kWords], kBothHalves1024,
-                                                         i % 2 ? 0x5352 : 0x5150);
-      const u32 scales = permute_bytes(terms.word[i % 2], 0, 0x1010),
-                offsets = permute_bytes(terms.word[i % 2], 0, 0x3232);
-      a[i / 4].word[i % 4] = multiply_add_halves<false>(add_halves(pair, offsets), scales, kMinusZeros);
-    }
-  }
-
   DEVICE void multiply_on_tensor_cores(const char* weights, u32 pixels, int slab) {
     constexpr int kHalves = P::kSparse ? 1 : 2;
     Words<4> a[kM][kHalves];
-    if constexpr (P::kCodeBits > 0) {
 #pragma unroll
-      for (int m = 0; m < kM; ++m) unpack_codes(a[m], weights, m);
-    } else {
-#pragma unroll
-      for (int i = 0; i < kM * kHalves; ++i)
-        a[i / kHalves][i % kHalves] = reinterpret_cast<const Words<4>*>(weights)[i * 32 + lane];
+    for (int m = 0; m < kM; ++m) {
+      if constexpr (P::kSparse) {
+        a[m][0] = reinterpret_cast<const Words<4>*>(weights)[m * 32 + lane];
+      } else {
+        CodeFragment<P::kCodeBits> fragment;
+        fragment.load(weights, m, kM);
+        fragment.unpack(a[m]);
+      }
     }
     Words<kM> metadata;
     if constexpr (P::kSparse)
@@ -278,12 +264,7 @@ struct Convolution {
       const u32(&sums)[4] = d[i / kN][i % kN];
       all[part * kPartWords + i * P::kThreads] = {sums[0], sums[1], sums[2], sums[3]};
     }
-    __threadfence();
-    __syncthreads();
-    // The counter wraps to zero, ready for the next kernel.
-    const bool last = threadIdx.x == 0 && atomicInc(p.arrivals + tile, p.splits - 1) == p.splits - 1;
-    if (!__syncthreads_or(last)) return false;
-    __threadfence();
+    if (!is_last_to_arrive(p.arrivals + tile, p.splits)) return false;
 #pragma unroll 2
     for (u32 other = 0; other < p.splits; ++other)
 #pragma unroll

@@ -56,12 +56,7 @@ struct PooledProduct {
   DEVICE bool add_parts(float (&sums)[4]) const {
     Words<4>* all = p.partial_sums + (tile * kTeams + team) * kParts;
     if (member == 0) pack<float>(sums).store(reinterpret_cast<float*>(all + part));
-    __threadfence();
-    __syncthreads();
-    // The counter wraps to zero, ready for the next kernel.
-    const bool is_last = threadIdx.x == 0 && atomicInc(p.arrivals + tile, kParts - 1) == kParts - 1;
-    if (!__syncthreads_or(is_last)) return false;
-    __threadfence();
+    if (!is_last_to_arrive(p.arrivals + tile, kParts)) return false;
     float own[4] = {};
 #pragma unroll
     for (int first = 0; first < kParts; first += P::kVectors) {

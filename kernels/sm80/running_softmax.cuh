@@ -243,6 +243,57 @@ struct RunningSoftmax {
     }
   }
 
+  // For blocks that share their queries, a thread's state is so many vectors, Members apart.
+  static constexpr int kSavedVectors = RowTiles * (ValueGroups + 1);
+
+  template <int Members>
+  DEVICE void save(Words<4>* to) const {
+#pragma unroll
+    for (int tile = 0; tile < RowTiles; ++tile) {
+      *to = {__float_as_uint(largest[2 * tile]), __float_as_uint(largest[2 * tile + 1]),
+             __float_as_uint(totals[2 * tile]), __float_as_uint(totals[2 * tile + 1])};
+      to += Members;
+#pragma unroll
+      for (const u32(&group)[4] : sums[tile]) {
+        *to = {group[0], group[1], group[2], group[3]};
+        to += Members;
+      }
+    }
+  }
+
+  // It drops its own state for the merger of Parts that were saved one after another.
+  template <int Parts, int Members>
+  DEVICE void restore(const Words<4>* from) {
+#pragma unroll
+    for (int tile = 0; tile < RowTiles; ++tile) {
+      Words<4> saved[Parts][ValueGroups + 1];
+#pragma unroll
+      for (int i = 0; i < Parts * (ValueGroups + 1); ++i) {
+        const int part = i / (ValueGroups + 1), vector = i % (ValueGroups + 1);
+        saved[part][vector] =
+            load_from_l2(from + (part * kSavedVectors + tile * (ValueGroups + 1) + vector) * Members);
+      }
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const int r = 2 * tile + h;
+        largest[r] = lowest<float>();
+#pragma unroll
+        for (int part = 0; part < Parts; ++part)
+          largest[r] = fmaxf(largest[r], __uint_as_float(saved[part][0].word[h]));
+#pragma unroll
+        for (int part = 0; part < Parts; ++part) {
+          const float factor = factor_from(r, __uint_as_float(saved[part][0].word[h]));
+          totals[r] = fmaf(__uint_as_float(saved[part][0].word[2 + h]), factor, part > 0 ? totals[r] : 0);
+#pragma unroll
+          for (int i = 0; i < 2 * ValueGroups; ++i)
+            set_sum(r, i,
+                    fmaf(__uint_as_float(saved[part][1 + i / 2].word[2 * h + i % 2]), factor,
+                         part > 0 ? sum_at(r, i) : 0));
+        }
+      }
+    }
+  }
+
   // With kStagesResults they leave in whole vectors, through the warp's own rows of `staging`.
   DEVICE void write_results(const auto& staging, int first_row) const {
 #pragma unroll

@@ -1,10 +1,11 @@
-// One caller's context, on plain addresses.
+// One caller's context, on plain addresses, or sequence of runs.
 #include <mutex>
 
 #include "arrays.h"
 #include "base/errors.h"
 #include "base/numbers.h"
 #include "pumice/gpu_memory.h"
+#include "pumice/sequence.h"
 #include "shared_engine.h"
 
 namespace pumice::python {
@@ -29,6 +30,15 @@ std::vector<Buffer> buffers_at(const Addresses& addresses, std::vector<Ints> sha
   return buffers;
 }
 
+/// Two runs at once would write the same activations.
+std::unique_lock<std::mutex> only_user(std::mutex& in_use) {
+  std::unique_lock lock(in_use, std::try_to_lock);
+  if (!lock)
+    bad_input("context-in-use", "the context or the sequence is in the middle of another call",
+              "give each thread one of its own");
+  return lock;
+}
+
 class OwnContext {
  public:
   OwnContext(const SharedEngine& shared, const GivenArena& arena)
@@ -37,7 +47,7 @@ class OwnContext {
                        : engine_.create_context()) {}
 
   nb::dict run(const nb::dict& inputs) {
-    const auto lock = only_user();
+    const auto lock = only_user(in_use_);
     Loan loan;
     const NamedTensors given = loan.tensors(inputs);
     std::vector<Tensor> outputs;
@@ -50,7 +60,7 @@ class OwnContext {
 
   void enqueue(const Addresses& inputs, std::vector<Ints> shapes, const Addresses& outputs,
                std::uintptr_t stream) {
-    const auto lock = only_user();
+    const auto lock = only_user(in_use_);
     const std::vector<Buffer> written =
         buffers_at(outputs, engine_.output_shapes(shapes), engine_.outputs(), "output");
     const std::vector<Buffer> read = buffers_at(inputs, std::move(shapes), engine_.inputs(), "input");
@@ -59,14 +69,14 @@ class OwnContext {
   }
 
   void wait() {
-    const auto lock = only_user();
+    const auto lock = only_user(in_use_);
     const nb::gil_scoped_release released;
     context_.wait();
   }
 
   /// The caller keeps `listener` alive.
   void set_profiler(nb::handle listener) {
-    const auto lock = only_user();
+    const auto lock = only_user(in_use_);
     if (listener.is_none()) return context_.set_profiler({});
     context_.set_profiler([listener](const Layer& layer, double milliseconds) {
       const nb::gil_scoped_acquire acquired;
@@ -75,17 +85,45 @@ class OwnContext {
   }
 
  private:
-  /// Two runs at once would write the same activations.
-  std::unique_lock<std::mutex> only_user() {
-    std::unique_lock lock(in_use_, std::try_to_lock);
-    if (!lock)
-      bad_input("context-in-use", "the context is in the middle of another call",
-                "give each thread a context of its own");
-    return lock;
-  }
-
   Engine engine_;
   Context context_;
+  std::mutex in_use_;
+};
+
+nb::dict arrays_of(const NamedTensors& tensors) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : tensors) arrays[nb::cast(name)] = to_numpy(tensor);
+  return arrays;
+}
+
+class OwnSequence {
+ public:
+  explicit OwnSequence(const SharedEngine& shared) : sequence_(shared.engine()) {}
+
+  nb::dict run(const nb::dict& inputs) {
+    const auto lock = only_user(in_use_);
+    Loan loan;
+    const NamedTensors given = loan.tensors(inputs);
+    NamedTensors outputs;
+    {
+      const LongCall call;
+      outputs = sequence_.run(given);
+    }
+    return arrays_of(outputs);
+  }
+
+  nb::dict carried() {
+    const auto lock = only_user(in_use_);
+    return arrays_of(sequence_.carried());
+  }
+
+  void reset() {
+    const auto lock = only_user(in_use_);
+    sequence_.reset();
+  }
+
+ private:
+  Sequence sequence_;
   std::mutex in_use_;
 };
 
@@ -115,6 +153,11 @@ void bind_context(nb::module_& module) {
       .def("enqueue", &OwnContext::enqueue, "inputs"_a, "shapes"_a, "outputs"_a, "stream"_a = 0)
       .def("wait", &OwnContext::wait)
       .def("set_profiler", &OwnContext::set_profiler, nb::arg().none());
+  nb::class_<OwnSequence>(module, "RunSequence")
+      .def(nb::init<const SharedEngine&>())
+      .def("run", &OwnSequence::run)
+      .def("carried", &OwnSequence::carried)
+      .def("reset", &OwnSequence::reset);
   module.def("copy_from_gpu", &bytes_from_gpu);
   module.def("copy_to_gpu", &bytes_to_gpu);
 }

@@ -73,6 +73,10 @@ class KeywordReader {
     for (const auto [name, choice] : dict_from(given)) read(choice, field[text_from(name)]);
   }
 
+  void read(nb::handle given, std::map<std::string, std::string>& field) const {
+    for (const auto [key, text] : dict_from(given)) field[text_from(key)] = text_from(text);
+  }
+
   void read(nb::handle given, std::vector<ShapeProfile>& field) const {
     for (const nb::handle each : given) {
       ShapeProfile& profile = field.emplace_back();

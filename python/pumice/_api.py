@@ -20,6 +20,7 @@ from pumice._model_info import DeclaredTensor, ModelInfo, NodeInfo, read_model
 from pumice._options import BuildOptions, ImageOptions, ShapeProfile
 from pumice._reports import Benchmark, Explanation, Report, Verification, rules, top_classes
 from pumice._rewrites import RewriteOptions, RewriteReport, dla_prepare, prune, quantize, strip_qdq
+from pumice._sequence import Sequence
 from pumice._wrap import wrap
 
 __version__ = _native.version()
@@ -47,6 +48,7 @@ __all__ = [
     "RewriteReport",
     "RunFailedError",
     "SelfTest",
+    "Sequence",
     "ShapeProfile",
     "TensorInfo",
     "UnsupportedError",

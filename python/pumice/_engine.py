@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
 
 import numpy as np
 
-from pumice import _native
+from pumice import _native, _sequence
 from pumice._arrays import (
     GENERIC,
     Array,
@@ -125,6 +125,10 @@ class Engine:
         context.
         """
         return Context(self._native, arena)
+
+    def create_sequence(self) -> _sequence.Sequence:
+        """For runs that each go on from the last, such as a decoder's. It needs the option `carry`."""
+        return _sequence.Sequence(self._native)
 
     @overload
     def run(self, inputs: Mapping[str, T]) -> dict[str, T]: ...

@@ -51,6 +51,7 @@ class BuildOptions(ImageOptions, total=False):
     extra_profiles: Sequence[ShapeProfile]
     io_types: Mapping[str, str] | str
     io_layouts: Mapping[str, Literal["nchw", "nhwc"]] | Literal["nchw", "nhwc"]
+    carry: Mapping[str, str]
     values: Mapping[str, Any]
     calib: Path | Mapping[str, float]
     ranges: Mapping[str, float]

@@ -143,6 +143,14 @@ void parse_option(std::string_view flag, const std::string& text, std::map<std::
     parse_option(flag, entry.value, field[entry.name.value_or("")]);
 }
 
+void parse_option(std::string_view flag, const std::string& text, std::map<std::string, std::string>& field) {
+  for (const NamedText& entry : split_entries(text)) {
+    if (!entry.name)
+      bad_option_text(flag, entry.value, fmt::format("write it like {} 'present.*=past_key_values.*'", flag));
+    field[*entry.name] = entry.value;
+  }
+}
+
 void parse_option(std::string_view flag, const std::string& text, InputShapes& field) {
   for (const NamedText& entry : split_entries(text))
     field[entry.name.value_or("")] = parse_shape(flag, entry.value);

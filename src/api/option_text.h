@@ -63,6 +63,7 @@ void parse_option(std::string_view flag, const std::string& text, DataType& fiel
 void parse_option(std::string_view flag, const std::string& text, IoLayout& field);
 void parse_option(std::string_view flag, const std::string& text, InputShapes& field);
 void parse_option(std::string_view flag, const std::string& text, std::map<std::string, DataType>& field);
+void parse_option(std::string_view flag, const std::string& text, std::map<std::string, std::string>& field);
 void parse_option(std::string_view flag, const std::string& text, std::map<std::string, IoLayout>& field);
 void parse_option(std::string_view flag, const std::string& text, std::vector<ShapeProfile>& field);
 void parse_option(std::string_view flag, const std::string& text, std::vector<LayerPrecision>& field);

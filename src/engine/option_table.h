@@ -114,6 +114,9 @@ void visit_options(auto&& visit) {
   visit(Option{"io_layouts", "--io-layout", "[NAME=]LAYOUT",
                "nhwc or nchw, for an input or an output; shapes then have that order", "io_layouts"},
         &BuildOptions::io_layouts);
+  visit(Option{"carry", "--carry", "OUTPUT=INPUT",
+               "An output that the next run takes as an input, such as a cache; * is any text", "carry"},
+        &BuildOptions::carry);
   visit(Option{"values", "--value", "NAME=1,2|FILE", "Fix an input that decides a shape, an axis or a count"},
         &AllOptions::values);
   visit(Option{"threads", "--threads", "N", "CPU threads (default: one for each core)", "threads", 0, 4096},

@@ -55,6 +55,8 @@ struct Segment {
   Roofline roofline;
   /// Its inputs, by slot: see Plan::segments.
   std::vector<int> reads;
+  /// The carried outputs that lie in their inputs' memory. A run leaves the rest of those inputs as it is.
+  std::vector<int> updated_in_place;
 
   void fields(auto&& visit) {
     visit("device", device);
@@ -66,6 +68,7 @@ struct Segment {
     visit("live_bytes", live_bytes);
     visit("roofline", roofline);
     visit("reads", reads);
+    visit("updated_in_place", updated_in_place);
   }
 };
 

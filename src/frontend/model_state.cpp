@@ -88,7 +88,8 @@ void ModelState::take_request() {
   request_.apply(inputs_, options_);
   dla::settle_options(options_);
   const bool has_its_ports = engine_ && engine_->plan && options_.io_types == engine_->options.io_types &&
-                             options_.io_layouts == engine_->options.io_layouts;
+                             options_.io_layouts == engine_->options.io_layouts &&
+                             options_.carry == engine_->options.carry;
   if (!has_its_ports) {
     if (engine_) inputs_ = onnx::declared_inputs(onnx());
     onnx::apply_port_options(options_, inputs_);

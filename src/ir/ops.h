@@ -254,9 +254,13 @@ struct Attention {
 struct Scatter {
   static constexpr std::string_view kName = "Scatter";
   std::optional<Reducer> combine;
+  bool has_distinct_positions = false;
 
   bool operator==(const Scatter&) const = default;
-  void fields(auto&& visit) { visit("combine", combine); }
+  void fields(auto&& visit) {
+    visit("combine", combine);
+    visit("has_distinct_positions", has_distinct_positions);
+  }
 };
 
 /// Gives values and Int64 indices, sorted; of equal values the lower index comes first.

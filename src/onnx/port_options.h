@@ -1,5 +1,5 @@
-// An engine's inputs and outputs in other types and layouts than its model's: BuildOptions::io_types and
-// io_layouts. The conversions are ordinary nodes, which the passes fold into their neighbours.
+// An engine's inputs and outputs in other types and layouts than its model's: BuildOptions::io_types,
+// io_layouts and carry. The conversions are ordinary nodes, which the passes fold into their neighbours.
 #pragma once
 
 #include "onnx/import.h"

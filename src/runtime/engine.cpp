@@ -76,6 +76,8 @@ EngineState::EngineState(const EngineState& whole, std::size_t profile)
 }
 
 std::size_t EngineState::profile_for(std::span<const Ints> shapes) const {
+  for (std::size_t i = 0; i < profiles.size(); ++i)
+    if (takes_shapes(profiles[i].state().plan(), shapes)) return i;
   std::vector<std::string> causes;
   for (std::size_t i = 0; i < profiles.size(); ++i) {
     try {

@@ -216,6 +216,22 @@ void check_specialised_value(const NamedTensors& specialised, const std::string&
             fmt::format("build it again with --value {}=...", printable(name)));
 }
 
+bool takes_shapes(const Plan& plan, std::span<const Ints> shapes) {
+  const auto is_in_range = [&](const Port& input, const Ints& shape) {
+    return std::ranges::equal(input.type.shape, shape, [&](const Dim& size, std::int64_t given) {
+      return given >= size.lower_bound(plan.symbols) && given <= size.upper_bound(plan.symbols);
+    });
+  };
+  if (!std::ranges::equal(plan.inputs, shapes, is_in_range)) return false;
+  try {
+    if (!plan.symbols.empty()) bind_shapes(plan, shapes);
+    return true;
+  } catch (const Error& error) {
+    if (error.id() != "input-shape") throw;
+    return false;
+  }
+}
+
 std::vector<Tensor> order_inputs(const Plan& plan, const NamedTensors& specialised,
                                  const NamedTensors& given) {
   const std::vector<std::string> names = plan_input_names(plan);

@@ -15,6 +15,8 @@ Ints bind_inputs(const Plan& plan, std::span<const Tensor> inputs);
 /// The same for buffers, and for shapes alone.
 Ints bind_inputs(const Plan& plan, std::span<const Buffer> inputs);
 Ints bind_shapes(const Plan& plan, std::span<const Ints> shapes);
+/// Whether bind_shapes() would.
+bool takes_shapes(const Plan& plan, std::span<const Ints> shapes);
 
 /// The error "shape-from-data" if only a run can tell.
 std::vector<Ints> output_shapes(const Plan& plan, const Ints& symbol_values);

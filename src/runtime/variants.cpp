@@ -11,29 +11,13 @@ namespace {
 /// Each has its own kernels and packed weights.
 constexpr std::size_t kMostVariants = 16;
 
-bool is_in_range(const TensorInfo& input, const Ints& shape) {
-  return std::ranges::equal(input.min_shape, shape, std::less_equal()) &&
-         std::ranges::equal(shape, input.max_shape, std::less_equal());
-}
-
-/// For its first plan.
-bool takes_shapes(const EngineState& engine, std::span<const Ints> shapes) {
-  if (!std::ranges::equal(engine.inputs, shapes, is_in_range)) return false;
-  try {
-    if (!engine.plan().symbols.empty()) bind_shapes(engine.plan(), shapes);
-    return true;
-  } catch (const Error& error) {
-    if (error.id() != "input-shape") throw;
-    return false;
-  }
-}
-
 }  // namespace
 
 std::optional<Variants::Numbered> Variants::find_or_build(const EngineState& open,
                                                           std::span<const Ints> shapes) {
-  const auto takes_them = [&](const Engine& profile) { return takes_shapes(profile.state(), shapes); };
-  if (takes_shapes(open, shapes) || std::ranges::any_of(open.profiles, takes_them)) return std::nullopt;
+  const auto takes_them = [&](const Engine& profile) { return takes_shapes(profile.state().plan(), shapes); };
+  if (takes_shapes(open.plan(), shapes) || std::ranges::any_of(open.profiles, takes_them))
+    return std::nullopt;
   if (std::optional<Numbered> found = find(shapes)) return found;
 
   const std::lock_guard building(building_);
@@ -51,7 +35,7 @@ std::optional<Variants::Numbered> Variants::find_or_build(const EngineState& ope
 std::optional<Variants::Numbered> Variants::find(std::span<const Ints> shapes) const {
   const std::lock_guard looking(looking_);
   for (const auto& [number, engine] : engines_)
-    if (takes_shapes(engine.state(), shapes)) return Numbered{number, engine};
+    if (takes_shapes(engine.state().plan(), shapes)) return Numbered{number, engine};
   return std::nullopt;
 }
 

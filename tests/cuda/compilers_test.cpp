@@ -63,7 +63,7 @@ TEST_P(EveryFamily, Compiles) {
     EXPECT_EQ(log.find(is_known ? "C7515" : "C75"), std::string::npos) << family << "\n" << log;
   }
   for (const char* file : {"sm80/conv", "sm80/stem", "block_run", "block_dense", "block_depthwise",
-                           "attention", "top_k", "scatter"})
+                           "few_rows", "attention", "top_k", "scatter"})
     EXPECT_NE(families.find(file), std::string::npos) << file;
   for (const char* file : {"sm90/conv", "sm90/stem", "sm90/resident", "sm90/chained_product"})
     EXPECT_EQ(families.find(file) != std::string::npos, gpus[0] == 90) << file;

@@ -21,4 +21,11 @@ std::vector<cuda::Kernel> compile_for_emulator(const std::vector<std::string>& s
 
 void run_emulated_grid(EmulatedKernel kernel, const cuda::LaunchConfig& config, const void* arguments);
 
+// What the emulated drivers share. A graph's node is known by its index.
+std::function<void()> emulated_launch(const cuda::LaunchConfig& config, cuda::Handle function,
+                                      void** parameters);
+std::function<void()> emulated_launch(const cuda::KernelNode& node);
+void tell_captured_node(std::size_t index, cuda::Handle** nodes, std::size_t* count);
+std::size_t captured_node_index(cuda::Handle node);
+
 }  // namespace pumice::test

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
@@ -92,10 +93,7 @@ void emulate_kernels(cuda::Driver& d) {
   d.find_function = [](Handle* function, Handle module, const char*) { return *function = module, 0; };
   d.set_function_attribute = [](Handle, int, int) { return 0; };
   d.launch = [](const cuda::LaunchConfig* config, Handle function, void** parameters, void**) {
-    const auto run = [config = *config, function, arguments = Bytes::copy_of(parameters[0], 4096)] {
-      ++kernels_run;
-      run_emulated_grid(reinterpret_cast<EmulatedKernel>(function), config, arguments.data());
-    };
+    const auto run = emulated_launch(*config, function, parameters);
     if (recording == nullptr) return run(), 0;
     const std::size_t node = recording->nodes.size();
     recording->nodes.push_back({run, std::exchange(recording->fronts[config->stream], {node})});
@@ -119,6 +117,14 @@ void emulate_kernels(cuda::Driver& d) {
   };
   d.begin_capture = [](Handle, int) { return recording = new Recording, 0; };
   d.end_capture = [](Handle, Handle* graph) { return *graph = std::exchange(recording, nullptr), 0; };
+  d.capture_info = [](Handle stream, int*, std::uint64_t*, Handle*, Handle** nodes, std::size_t* count) {
+    if (nodes != nullptr) tell_captured_node(*recording->fronts[stream].begin(), nodes, count);
+    return 0;
+  };
+  d.change_kernel_node = [](Handle runnable, Handle node, const cuda::KernelNode* changed) {
+    static_cast<Recording*>(runnable)->nodes.at(captured_node_index(node)).run = emulated_launch(*changed);
+    return 0;
+  };
   d.instantiate_graph = [](Handle* runnable, Handle graph, unsigned long long) {
     return *runnable = new Recording(*static_cast<Recording*>(graph)), 0;
   };
@@ -144,6 +150,27 @@ cuda::Driver emulated_driver() {
 }
 
 }  // namespace
+
+std::function<void()> emulated_launch(const cuda::LaunchConfig& config, Handle function, void** parameters) {
+  return [config, function, arguments = Bytes::copy_of(parameters[0], 4096)] {
+    ++kernels_run;
+    run_emulated_grid(reinterpret_cast<EmulatedKernel>(function), config, arguments.data());
+  };
+}
+
+std::function<void()> emulated_launch(const cuda::KernelNode& node) {
+  return emulated_launch({{node.grid[0], 1, 1}, {node.block[0], 1, 1}, node.shared_bytes}, node.function,
+                         node.parameters);
+}
+
+void tell_captured_node(std::size_t index, Handle** nodes, std::size_t* count) {
+  static Handle node = nullptr;
+  node = std::bit_cast<Handle>(index + 1);
+  *nodes = &node;
+  *count = 1;
+}
+
+std::size_t captured_node_index(Handle node) { return std::bit_cast<std::size_t>(node) - 1; }
 
 const cuda::Gpu& emulated_gpu() {
   static const cuda::Driver kDriver = emulated_driver();

@@ -161,10 +161,7 @@ void emulate_streams(cuda::Driver& d) {
 void emulate_graphs(cuda::Driver& d) {
   d.launch = [](const cuda::LaunchConfig* config, Handle function, void** parameters, void**) {
     ++emulated_calls().launches;
-    return defer(config->stream,
-                 [config = *config, function, arguments = Bytes::copy_of(parameters[0], 4096)] {
-                   run_emulated_grid(reinterpret_cast<EmulatedKernel>(function), config, arguments.data());
-                 });
+    return defer(config->stream, emulated_launch(*config, function, parameters));
   };
   d.begin_capture = [](Handle handle, int) {
     static std::uint64_t captures = 0;
@@ -177,8 +174,18 @@ void emulate_graphs(cuda::Driver& d) {
       if (stream.capture == *graph) stream.capture = nullptr;
     return 0;
   };
-  d.capture_info = [](Handle handle, int* status, std::uint64_t* id, Handle*, Handle**, std::size_t*) {
-    return *status = stream_of(handle).capture != nullptr ? 1 : 0, *id = stream_of(handle).capture_id, 0;
+  d.capture_info = [](Handle handle, int* status, std::uint64_t* id, Handle*, Handle** nodes,
+                      std::size_t* count) {
+    const Stream& stream = stream_of(handle);
+    *status = stream.capture != nullptr ? 1 : 0;
+    if (id != nullptr) *id = stream.capture_id;
+    if (nodes != nullptr) tell_captured_node(stream.capture->size() - 1, nodes, count);
+    return 0;
+  };
+  d.change_kernel_node = [](Handle runnable, Handle node, const cuda::KernelNode* changed) {
+    static_cast<Graph*>(runnable)->at(captured_node_index(node)) =
+        [work = emulated_launch(*changed)](Stream& stream) { stream.work.push_back(work); };
+    return 0;
   };
   d.instantiate_graph = [](Handle* runnable, Handle graph, unsigned long long) {
     return *runnable = new Graph(*static_cast<Graph*>(graph)), 0;

@@ -41,8 +41,7 @@ class Enqueue : public testing::TestWithParam<bool> {
     stream.emplace(gpu->gpu);
   }
 
-  Segment compiled(const Graph& built) const {
-    const BuildOptions options{.precision = Precision::Fp16};
+  Segment compiled(const Graph& built, const BuildOptions& options = {.precision = Precision::Fp16}) const {
     cuda::Schedule schedule = schedule_for(built, gpu->target, options);
     return cuda::assemble(std::move(schedule), gpu->target, options, gpu->compile);
   }
@@ -87,6 +86,35 @@ class Enqueue : public testing::TestWithParam<bool> {
   std::optional<cuda::LoadedCode> code;
   std::unique_ptr<Execution> execution;
 };
+
+TEST_P(Enqueue, AppendsToACacheInPlaceAndChangesOneGraphAsThatGrows) {
+  GraphBuilder g;
+  const ValueId cache = g.input({g.symbol("past", 0, 4, 9), 16});
+  const ValueId row = g.linear(g.relu(g.linear(g.relu(g.linear(g.input({1, 16}), 16)), 16)), 16);
+  const ValueId longer = g.concat({cache, row}, 0);
+  const Graph step = g.finish({longer, g.linear(g.reduce(longer, Reducer::Sum, {0}), 16)});
+  load(compiled(step, {.precision = Precision::Fp16, .carry = {{"y0", "x0"}}}));
+
+  Tensor kept(DataType::Float32, {0, 16});
+  DevicePointer place = blank();
+  const DevicePointer input = blank(), sum = blank();
+  for (std::int64_t past = 0; past < 8; ++past) {
+    const Tensor given = random_tensor(DataType::Float32, {1, 16}, past + 1);
+    stream->upload(input, given.bytes().data(), given.bytes().size());
+    // The last run gives its output another place, which takes a copy.
+    const DevicePointer before = std::exchange(place, past < 7 ? place : blank());
+    emulated_calls() = {};
+    streamed().enqueue(std::vector{std::bit_cast<void*>(before), std::bit_cast<void*>(input)},
+                       std::vector{std::bit_cast<void*>(place), std::bit_cast<void*>(sum)}, {past},
+                       stream->handle());
+    EXPECT_EQ(emulated_calls().copies, GetParam() && past == 7 ? 1 : 0);
+    EXPECT_EQ(emulated_calls().launches > 0, GetParam() && past < 2) << past;
+    const std::vector<Tensor> wanted = reference::run(step, std::vector{kept, given});
+    kept = wanted[0];
+    EXPECT_TRUE(is_close(download(place, *stream, kept.shape()), kept, kHalfPrecision)) << past;
+    EXPECT_TRUE(is_close(download(sum, *stream, {1, 16}), wanted[1], kHalfPrecision)) << past;
+  }
+}
 
 TEST_P(Enqueue, UsesBuffersInPlaceAndReplaysThoseThatComeAgain) {
   load_two_convolutions();
@@ -177,7 +205,7 @@ TEST_P(Enqueue, IsCapturedIntoTheCallersGraph) {
   load_two_convolutions();
   const DevicePointer input = upload(x), middle = blank(4), output = blank(), later = blank();
   for (int run = 0; run < 2; ++run) enqueue(input, middle, *stream);
-  const std::shared_ptr<void> captured = stream->capture([&] {
+  const cuda::LaunchGraph captured = stream->capture([&] {
     enqueue(input, middle, *stream);
     enqueue(middle, output, *stream);
   });
@@ -248,7 +276,7 @@ TEST_P(Enqueue, SizesFromDataStayOnTheGpuAndCanBeCaptured) {
   const DevicePointer input = upload(tensor_of({4}, {0, 1, 0, 1}, DataType::Bool)), output = blank();
   enqueue(input, output, *stream, {4});
   EXPECT_TRUE(is_equal(download(output, *stream, {1}), tensor_of({1}, {4})));
-  const std::shared_ptr<void> captured = stream->capture([&] { enqueue(input, output, *stream, {4}); });
+  const cuda::LaunchGraph captured = stream->capture([&] { enqueue(input, output, *stream, {4}); });
   for (const auto& [flags, sum] :
        {std::pair(tensor_of({4}, {1, 1, 1, 1}, DataType::Bool), 6.0), {Tensor(DataType::Bool, {4}), 0.0}}) {
     stream->upload(input, flags.bytes().data(), 4);

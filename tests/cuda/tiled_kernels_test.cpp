@@ -71,6 +71,7 @@ INSTANTIATE_TEST_SUITE_P(Gpu, EveryTiling, testing::ValuesIn(tiled_case_names())
 TEST(OnHostTilings, MatchTheReference) {
   if (!can_compile_for_emulator()) GTEST_SKIP() << "the sources are not here";
   check_tilings(TestGpu::emulated(), case_named("tiled_attention_unaligned"), 2);
+  check_tilings(TestGpu::emulated(), case_named("tiled_attention_of_one_token"), 5);
   check_tilings(TestGpu::emulated(), case_named("tiled_pool_int8_3x3_stride_2"), 2);
 }
 

@@ -123,6 +123,32 @@ void add_feed_forward_layers(Cases& cases) {
   });
 }
 
+void add_decoding_steps(Cases& cases) {
+  const auto step = [](std::int64_t width, std::int64_t hidden, bool subtracts_mean) -> Cases::Build {
+    return [=](GraphBuilder& g) -> Values {
+      const ValueId x = g.linear(g.relu(g.input({g.symbol("rows", 1, 2, 3), 1, 40})), width);
+      const ValueId bias = subtracts_mean ? g.random({width}) : g.scalar(0);
+      const ValueId normalised =
+          g.node(LayerNorm{2, 1e-5F, subtracts_mean}, {x, g.random({width}, 1, 2), bias});
+      const ValueId gate = g.op(ScalarOp::Silu, {g.linear(normalised, hidden)});
+      return {g.add(g.linear(g.mul(gate, g.linear(normalised, hidden)), width), x)};
+    };
+  };
+  cases.product("fused_norm_of_few_rows", step(77, 1112, true)).shapes = {{3}, {1}};
+  cases.product("fused_rms_norm_of_few_rows", step(1096, 24, false)).shapes = {{2}};
+  cases.exact("fused_rms_norm_of_few_rows_bf16", step(72, 40, false)).precisions = {Precision::Bf16};
+  // The mask hides both ends of the cache, so that some blocks have no keys.
+  cases.real("tiled_attention_of_one_token", [](GraphBuilder& g) -> Values {
+    constexpr std::int64_t kKeys = 1100;
+    Tensor mask = random_tensor(DataType::Float32, {2, 1, 1, kKeys});
+    std::fill_n(&mask.elements<float>()[700], 750, Attention::kHiddenScore);
+    const auto cache = [&](DataType type) { return repeated_heads(g, g.input({2, 2, kKeys, 32}, type), 3); };
+    const ValueId keys = cache(DataType::Float16), values = cache(DataType::Float32);
+    return {
+        g.node(Attention{0.5F}, {g.input({2, 6, 1, 32}, DataType::Float16), keys, values, g.constant(mask)})};
+  });
+}
+
 void add_convolutions(Cases& cases) {
   const auto siblings = [](bool quantized) -> Cases::Build {
     return [=](GraphBuilder& g) -> Values {
@@ -179,6 +205,7 @@ void add_fused_cases(Cases& cases) {
   add_norms(cases);
   add_convolutions(cases);
   add_feed_forward_layers(cases);
+  add_decoding_steps(cases);
   cases.product("fused_decoder_attention", decoder_attention).shapes = {{21}, {1}, {40}};
   Case& in_bfloats = cases.exact("fused_decoder_attention_bf16", decoder_attention);
   in_bfloats.precisions = {Precision::Bf16};

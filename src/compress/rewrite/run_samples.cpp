@@ -78,6 +78,7 @@ BuildOptions measuring_options(const BuildOptions& build) {
                        .calib = build.calib};
   options.io_types = build.io_types;
   options.io_layouts = build.io_layouts;
+  options.carry = build.carry;
   if (!build.calib.empty()) {
     options.precision = Precision::Int8;
     // A GPU would otherwise leave the layers that are faster so in FP16, and hide their error.

@@ -129,7 +129,9 @@ Results lower_tensor_scatter(Call& c) {
   if (c.choice("mode", {"linear", "circular"}) == "circular")
     place = place % f.size(cache.dim(axis), DataType::Int64);
   at[axis] = f.checked_index(place, cache.dim(axis));
-  return c.builder.add(Scatter{},
+  // Only an update that is longer than the cache could wrap round on to itself.
+  const bool fits = (cache.dim(axis) - update.dim(axis)).lower_bound(c.builder.import().symbols) >= 0;
+  return c.builder.add(Scatter{.has_distinct_positions = fits},
                        {cache, f.loops(update.shape(), position_in(f, at, cache.shape())), update});
 }
 

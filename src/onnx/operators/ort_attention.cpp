@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "engine/carry.h"
 #include "onnx/operator_table.h"
 #include "onnx/operators/attention.h"
 #include "onnx/sizes_from_data.h"
@@ -206,14 +207,18 @@ struct CacheRows {
   Array past, filled;
   /// A Bool scalar: the cache starts with this run.
   Array is_prompt;
+  /// The past and the present are one buffer of the greatest length, as ONNX Runtime lets them be.
+  bool is_shared = false;
 };
 
 CacheRows cache_rows(const Call& c, const Dim& batch, const Dim& tokens) {
   const Dim room = c.has(3) ? c.floats(3).dim(2) : 0;
-  const Dim total = as_size(c.indices(6), room + tokens);
+  const bool is_shared = c.has(3) && output_carried_to(c.builder.import().options, c.node.inputs[3]);
+  const Dim total = is_shared ? room : as_size(c.indices(6), room + tokens);
   const Dim length = c.builder.larger(total, room);
   Formula first(c.builder);
-  const Array is_prompt = first.loops({}, equal(first.size(total), first.size(tokens)));
+  const Scalar given = is_shared ? cast(first.only(c.indices(6)), DataType::Int32) : first.size(total);
+  const Array is_prompt = first.loops({}, equal(given, first.size(tokens)));
 
   const Array last = c.indices(5);
   Formula f(c.builder);
@@ -223,10 +228,10 @@ CacheRows cache_rows(const Call& c, const Dim& batch, const Dim& tokens) {
   const Scalar row = g.at(filled, {g.coordinate(0)});
   const Scalar past = select(g.at(is_prompt, {}), 0, row - g.size(tokens));
   const Scalar fits = g.is_inside(past, room + 1) & g.is_inside(row - 1, length);
-  return {length, g.loops({batch}, checked(past, fits, RunCheck::Index)), filled, is_prompt};
+  return {length, g.loops({batch}, checked(past, fits, RunCheck::Index)), filled, is_prompt, is_shared};
 }
 
-/// Each row's past, then its new tokens, then zeros.
+/// Each row's past, then its new tokens, then zeros or, in a shared buffer, what was there.
 Array updated_cache(const Call& c, int past_input, Array fresh, const CacheRows& rows) {
   Formula f(c.builder);
   const Scalars at = f.coordinates(4);
@@ -234,6 +239,13 @@ Array updated_cache(const Call& c, int past_input, Array fresh, const CacheRows&
   Scalar element = f.at(fresh, {at[0], at[1], at[2] - past, at[3]});
   if (c.has(3)) {
     const Array cache = conform(c.floats(past_input), with_size(fresh.shape(), 2, c.floats(3).dim(2)));
+    if (rows.is_shared) {
+      const Scalars place{at[0], at[1], f.checked_index(cast(past + at[2], DataType::Int64), rows.length),
+                          at[3]};
+      const Array positions = f.loops(fresh.shape(), position_in(f, place, cache.shape()));
+      return convert(c.builder.add(Scatter{.has_distinct_positions = true}, {cache, positions, fresh}),
+                     c.floats(0).element());
+    }
     element = select(at[2] < past, f.at(cache, at), element);
   }
   return convert(f.loops(with_size(fresh.shape(), 2, rows.length), element), c.floats(0).element());

@@ -60,6 +60,8 @@ struct Storage {
     std::string name;
     Dim bytes;
     DataType element = DataType::UInt8;
+    /// It holds an input, and the output that is carried to it.
+    bool is_updated_in_place = false;
   };
 
   std::vector<Symbol> symbols;

@@ -6,6 +6,7 @@
 
 #include "passes/hoist_views.h"
 #include "passes/passes.h"
+#include "targets/cuda/lowering/carried.h"
 
 namespace pumice::cuda {
 
@@ -27,6 +28,7 @@ void propose_fusions(Lowering& lowering) {
   PUMICE_FAMILY(propose_interleaved_results);
   PUMICE_FAMILY(propose_scaled_inputs);
   PUMICE_FAMILY(propose_gated_products);
+  PUMICE_FAMILY(propose_normalised_products);
   PUMICE_FAMILY(propose_heads_in_place);
   PUMICE_FAMILY(propose_activated_norms);
   PUMICE_FAMILY(propose_elementwise);
@@ -115,6 +117,12 @@ std::unique_ptr<Draft> make_draft(Graph graph, const Target& target, const Build
     outermost.inputs.push_back(border(model.value(input).name, input, draft->inputs));
   for (const Output& output : model.outputs())
     outermost.outputs.push_back(border(output.name, output.value, draft->outputs));
+  for (const auto [input, output] : in_place_updates(model, options)) {
+    const int buffer = draft->inputs[input].buffer;
+    draft->outputs[output].buffer = outermost.outputs[output].place.index = buffer;
+    draft->storage.buffers[buffer].bytes = draft->outputs[output].type.bytes();
+    draft->storage.buffers[buffer].is_updated_in_place = true;
+  }
 
   // An If or a Loop adds its graphs to the list as it is lowered.
   for (int index = 0; index < std::ssize(draft->graphs); ++index) {

@@ -110,7 +110,10 @@ void Layouts::place_siblings(const Node& product, const Layout& natural) {
   for (const NodeId id : siblings) {
     const ValueId result = graph_.node(id).output();
     const std::optional<Layout>& wish = wishes_[slot_of(result)];
-    if (home_of(result, natural, 0) || (wish && wish->order != natural.order)) return;
+    const std::optional<View> home = home_of(result, natural, 0);
+    // What a run adds to a cache is so little that a copy costs less than a product of its own.
+    const bool keeps_home = home && !storage_.buffers[home->place.index].is_updated_in_place;
+    if (keeps_home || destinations_[slot_of(result)] || (wish && wish->order != natural.order)) return;
     all.shape[axis] = all.shape[axis] + graph_.type(result).shape[axis];
   }
   const View whole = storage_.allocate(graph_.value(product.output()).name, all, natural);

@@ -51,6 +51,13 @@ struct InputScaling {
   bool shows_infinities = false;
 };
 
+/// The input is a layer norm of these rows. The scale and the bias are constants that all rows share.
+struct InputNorm {
+  LayerNorm op;
+  MatrixView x, scale;
+  std::optional<MatrixView> bias;
+};
+
 struct ConvProblem {
   Arithmetic arithmetic = Arithmetic::Fp16;
   Images input;
@@ -64,6 +71,8 @@ struct ConvProblem {
   std::optional<Shortcut> shortcut;
   /// Only mma_sync_candidates() takes a problem that has one, which is pointwise and in FP16.
   std::optional<InputScaling> scaling;
+  /// Only few_rows_candidates() takes a problem that has one.
+  std::optional<InputNorm> norm;
   Dim out_height, out_width;
   Epilogue epilogue;
   /// The largest sum of each 2x2 square goes to the epilogue, whose output is that much smaller. Only
@@ -100,6 +109,10 @@ void write_geometry(KernelWriter& writer, const ConvProblem& problem);
 
 // The kernels. Each lists its ways to run a problem.
 std::vector<Candidate> mma_sync_candidates(const std::shared_ptr<const ConvProblem>& problem, bool sparse,
+                                           const Storage& storage, const Target& target);
+/// Whether it is a plain product of so few rows that its time is that of reading its weights.
+bool has_few_rows(const ConvProblem& problem, const Storage& storage);
+std::vector<Candidate> few_rows_candidates(const std::shared_ptr<const ConvProblem>& problem,
                                            const Storage& storage, const Target& target);
 /// Why wgmma cannot take it, if it cannot.
 std::optional<std::string> wgmma_obstacle(const ConvProblem& problem, const Storage& storage);

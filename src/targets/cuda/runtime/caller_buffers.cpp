@@ -1,6 +1,7 @@
 #include "targets/cuda/runtime/caller_buffers.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/errors.h"
 #include "base/record.h"
@@ -84,25 +85,43 @@ CallerBuffers::CallerBuffers(const Gpu& gpu, const Code& code, Addresses own, st
     : addresses_(std::move(own)) {
   if (inputs.size() != code.inputs.size() || outputs.size() != code.outputs.size())
     damaged_record("its program does not take its inputs");
-  // Inputs that are read in place must not be overwritten while the run goes on.
-  std::vector<Copy> in_place;
-  const auto bind = [&](const Binding& binding, void* data, bool is_output) {
+  const std::vector<DevicePointer> own_buffers = addresses_.buffers;
+  const auto locate = [&](const Binding& binding, void* data,
+                          std::string_view role) -> std::pair<Copy, bool> {
     const std::int64_t bytes = binding.type.bytes().evaluate(symbols);
-    if (bytes == 0) return;
-    const auto [on_gpu, fits] =
-        check_caller_memory(gpu, reinterpret_cast<DevicePointer>(data), bytes, is_output ? "output" : "input",
-                            code.buffers[binding.buffer].name);
-    const Copy buffer{on_gpu, addresses_.buffers[binding.buffer], bytes};
-    const auto overlaps = [&](const Copy& other) {
-      return other.callers < buffer.callers + buffer.bytes && buffer.callers < other.callers + other.bytes;
-    };
-    if (!fits || code.guarded || (is_output ? std::ranges::any_of(in_place, overlaps) : copies_inputs))
-      return (is_output ? copies_out_ : copies_in_).push_back(buffer);
-    addresses_.buffers[binding.buffer] = buffer.callers;
-    if (!is_output) in_place.push_back(buffer);
+    if (bytes == 0) return {};
+    const auto [on_gpu, fits] = check_caller_memory(gpu, reinterpret_cast<DevicePointer>(data), bytes, role,
+                                                    code.buffers[binding.buffer].name);
+    return {{on_gpu, own_buffers[binding.buffer], bytes}, fits && !code.guarded};
   };
-  for (std::size_t i = 0; i < inputs.size(); ++i) bind(code.inputs[i], inputs[i], false);
-  for (std::size_t i = 0; i < outputs.size(); ++i) bind(code.outputs[i], outputs[i], true);
+  // Inputs that are read in place must not be overwritten while the run goes on.
+  std::vector<Copy> read_in_place;
+  std::vector<std::size_t> updated;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (code.updates_in_place(code.inputs[i])) {
+      updated.push_back(i);
+    } else if (const auto [buffer, fits] = locate(code.inputs[i], inputs[i], "input");
+               fits && !copies_inputs) {
+      addresses_.buffers[code.inputs[i].buffer] = buffer.callers;
+      read_in_place.push_back(buffer);
+    } else {
+      copies_in_.push_back(buffer);
+    }
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const auto [buffer, fits] = locate(code.outputs[i], outputs[i], "output");
+    if (fits && std::ranges::none_of(read_in_place, std::bind_front(&Copy::overlaps, buffer)))
+      addresses_.buffers[code.outputs[i].buffer] = buffer.callers;
+    else
+      copies_out_.push_back(buffer);
+  }
+  // An input that is updated must first lie where its output will.
+  for (const std::size_t i : updated) {
+    const DevicePointer place = addresses_.buffers[code.inputs[i].buffer];
+    if (place == reinterpret_cast<DevicePointer>(inputs[i])) continue;
+    copies_in_.push_back(locate(code.inputs[i], inputs[i], "input").first);
+    copies_in_.back().own = place;
+  }
 }
 
 void CallerBuffers::copy_in(const Stream& stream) const {

@@ -22,6 +22,10 @@ class CallerBuffers {
   struct Copy {
     DevicePointer callers = 0, own = 0;
     std::int64_t bytes = 0;
+
+    bool overlaps(const Copy& other) const {
+      return other.callers < callers + bytes && callers < other.callers + other.bytes;
+    }
   };
 
   Addresses addresses_;

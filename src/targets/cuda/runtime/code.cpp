@@ -63,6 +63,11 @@ bool Code::has_lanes() const {
   return std::any_of(steps.begin(), steps.end(), [](const Step& step) { return step.launch.lane != 0; });
 }
 
+bool Code::updates_in_place(const Binding& binding) const {
+  return std::ranges::count(inputs, binding.buffer, &Binding::buffer) > 0 &&
+         std::ranges::count(outputs, binding.buffer, &Binding::buffer) > 0;
+}
+
 bool depends_on_data(const Dim& size, std::span<const Symbol> symbols) {
   std::vector<int> used;
   size.list_symbols(used);

@@ -214,6 +214,8 @@ struct Code {
   std::vector<DeviceCount> counts;
 
   bool has_lanes() const;
+  /// Whether an input and an output both lie in the binding's buffer.
+  bool updates_in_place(const Binding& binding) const;
 
   Record to_record() const;
   static Code from_record(const Record& record);

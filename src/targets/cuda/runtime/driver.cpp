@@ -53,6 +53,7 @@ std::string bind_driver_functions(void* library, Driver& d) {
   bind(d.end_capture, "cuStreamEndCapture");
   bind(d.capture_info, "cuStreamGetCaptureInfo_v2");
   bind(d.instantiate_graph, "cuGraphInstantiateWithFlags");
+  bind(d.change_kernel_node, "cuGraphExecKernelNodeSetParams");
   bind(d.launch_graph, "cuGraphLaunch");
   bind(d.destroy_graph, "cuGraphDestroy");
   bind(d.destroy_runnable_graph, "cuGraphExecDestroy");

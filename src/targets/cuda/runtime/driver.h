@@ -27,6 +27,12 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+struct KernelNode {
+  Handle function;
+  unsigned grid[3], block[3], shared_bytes;
+  void **parameters, **extra;
+};
+
 enum class Attribute : int {
   Multiprocessors = 16,
   Integrated = 18,
@@ -92,6 +98,7 @@ struct Driver {
   Status (*capture_info)(Handle stream, int* status, std::uint64_t* id, Handle* graph, Handle** nodes,
                          std::size_t* node_count);
   Status (*instantiate_graph)(Handle* runnable, Handle graph, unsigned long long flags);
+  Status (*change_kernel_node)(Handle runnable, Handle node, const KernelNode*);
   Status (*launch_graph)(Handle runnable, Handle stream);
   Status (*destroy_graph)(Handle);
   Status (*destroy_runnable_graph)(Handle);

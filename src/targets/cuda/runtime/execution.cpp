@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <list>
 #include <map>
 #include <utility>
 
@@ -13,7 +12,7 @@
 #include "runtime/memory_plan.h"
 #include "targets/cuda/runtime/caller_buffers.h"
 #include "targets/cuda/runtime/host_buffers.h"
-#include "targets/cuda/runtime/lane_capture.h"
+#include "targets/cuda/runtime/run_graphs.h"
 #include "targets/cuda/runtime/run_order.h"
 #include "targets/cuda/runtime/steps.h"
 
@@ -30,7 +29,9 @@ class CodeExecution : public StreamExecution {
         memory_(loaded.gpu_, code_.buffer_bytes - borrowed_bytes_ + kReadSlackBytes, "the activations"),
         state_(loaded.gpu_, kStateBytes, "the activations"),
         order_(loaded.gpu_),
-        host_(loaded.gpu_, code_, addresses_, stream_, code_.guarded || !loaded.activations_.empty()) {
+        host_(loaded.gpu_, code_, addresses_, stream_,
+              code_.guarded || !loaded.activations_.empty() || loaded.updates_in_place_),
+        graphs_(loaded.gpu_, code_, loaded.kernels_) {
     for (const Buffer& buffer : code_.buffers)
       addresses_.buffers.push_back(buffer.offset < borrowed_bytes_
                                        ? reinterpret_cast<DevicePointer>(arena) + buffer.offset
@@ -115,7 +116,7 @@ class CodeExecution : public StreamExecution {
     has_enqueued_ = true;
     enqueued_inputs_.clear();
     for (const Binding& input : code_.inputs)
-      enqueued_inputs_.push_back(keeps_inputs_
+      enqueued_inputs_.push_back(keeps_inputs_ && !code_.updates_in_place(input)
                                      ? addresses_.buffers[input.buffer]
                                      : reinterpret_cast<DevicePointer>(inputs[enqueued_inputs_.size()]));
     order_.before_run(stream, capture);
@@ -206,11 +207,6 @@ class CodeExecution : public StreamExecution {
   }
 
  private:
-  /// When a run is replayed as a CUDA graph. Making one costs more than launching its kernels, so a caller's
-  /// addresses get one only when they come again.
-  enum class Replay : std::uint8_t { Always, OnceSeen, Never };
-  static constexpr std::size_t kMostGraphs = 64;
-
   /// A kernel that writes over its residual changes its result each time, and later layers would get that.
   void keeping_results(const Launch& launch, const std::function<void()>& repeat) const {
     std::map<DevicePointer, int> seen;
@@ -276,8 +272,7 @@ class CodeExecution : public StreamExecution {
     forget_signs();
     stream_.fill(state_.address(), 0, sizeof(int));
     stream_.wait();
-    stays_exact_ = true;
-    graphs_.clear();
+    graphs_.stay_exact();
     throw Error(
         ErrorKind::RunFailed, "nan-spread",
         fmt::format(
@@ -301,7 +296,7 @@ class CodeExecution : public StreamExecution {
   }
 
   void add_launch(const Launch& launch, const Stream& stream, const Addresses& addresses) const {
-    const Launch& chosen = stays_exact_ && !launch.exact.empty() ? launch.exact.front() : launch;
+    const Launch& chosen = graphs_.chosen(launch);
     loaded_.kernels_[chosen.kernel].launch(chosen, addresses, symbols_, stream);
   }
 
@@ -311,30 +306,9 @@ class CodeExecution : public StreamExecution {
   }
 
   void add_run(const Stream& stream, const Addresses& addresses, Replay replay = Replay::Always) {
-    const auto add = [&](const Launch& launch, const Stream& to) { add_launch(launch, to, addresses); };
-    const auto add_in_order = [&] {
-      perform(stream, addresses, [&](const Launch& launch) { add(launch, stream); });
-    };
-    // A graph would hold the run's number, and so serve only one run.
-    const bool draws = std::ranges::any_of(code_.symbols, is_draw_symbol);
-    if (!loaded_.only_launches_ || draws || replay == Replay::Never) return add_in_order();
     symbols_ = given_symbols_;
-    Ints key = symbols_;
-    for (const auto* bindings : {&code_.inputs, &code_.outputs})
-      for (const Binding& binding : *bindings)
-        key.push_back(static_cast<std::int64_t>(addresses.buffers[binding.buffer]));
-    auto found =
-        std::find_if(graphs_.begin(), graphs_.end(), [&](const auto& kept) { return kept.first == key; });
-    if (found == graphs_.end()) {
-      if (graphs_.size() == kMostGraphs) graphs_.pop_back();
-      graphs_.emplace_front(std::move(key), nullptr);
-      if (replay == Replay::OnceSeen) return add_in_order();
-    } else {
-      graphs_.splice(graphs_.begin(), graphs_, found);
-    }
-    std::shared_ptr<void>& graph = graphs_.front().second;
-    if (!graph) graph = capture_lanes(loaded_.gpu_, stream_, code_.steps, add);
-    stream.replay(graph);
+    if (loaded_.can_be_replayed_ && graphs_.replay(stream, addresses, symbols_, replay)) return;
+    perform(stream, addresses, [&](const Launch& launch) { add_launch(launch, stream, addresses); });
   }
 
   void require_checks_passed() const {
@@ -377,11 +351,10 @@ class CodeExecution : public StreamExecution {
   RunOrder order_;
   Addresses addresses_;
   HostBuffers host_;
+  RunGraphs graphs_;
   /// As the inputs give them, and as the last run left them.
   Ints given_symbols_, symbols_;
-  /// By the symbols and the addresses of the inputs and outputs, the most recently used first.
-  std::list<std::pair<Ints, std::shared_ptr<void>>> graphs_;
-  bool has_enqueued_ = false, stays_exact_ = false, keeps_inputs_ = false;
+  bool has_enqueued_ = false, keeps_inputs_ = false;
   /// A copy of the state's first word, which enqueued runs write as they end.
   std::shared_ptr<int> failed_layer_;
   /// Kernels write them: see kStateOverflowOffset.
@@ -394,7 +367,8 @@ class CodeExecution : public StreamExecution {
 LoadedCode::LoadedCode(const Gpu& gpu, const Segment& segment, bool keep_activations)
     : gpu_(gpu),
       code_(Code::from_record(segment.program)),
-      planned_bytes_(round_up(segment.arena_bytes, kBufferAlignment)) {
+      planned_bytes_(round_up(segment.arena_bytes, kBufferAlignment)),
+      updates_in_place_(!segment.updated_in_place.empty()) {
   if (keep_activations) {
     activations_ = stored_activations(segment.program, code_);
     unshare_buffers(code_);
@@ -411,6 +385,8 @@ LoadedCode::LoadedCode(const Gpu& gpu, const Segment& segment, bool keep_activat
           argument.place == Place{.space = Place::Space::State, .offset = kStateOverflowOffset};
     }
   });
+  // A graph would hold the run's number, and so serve only one run.
+  can_be_replayed_ = only_launches_ && std::ranges::none_of(code_.symbols, is_draw_symbol);
 
   const int most_shared =
       shared_bytes.empty() ? 0 : *std::max_element(shared_bytes.begin(), shared_bytes.end());

@@ -24,7 +24,8 @@ class LoadedCode : public Program {
   std::vector<LoadedKernel> kernels_;
   DeviceConstants constants_;
   std::vector<StoredActivation> activations_;
-  bool only_launches_ = true, has_checks_ = false, watches_overflow_ = false;
+  bool only_launches_ = true, can_be_replayed_ = false, has_checks_ = false, watches_overflow_ = false,
+       updates_in_place_;
 };
 
 }  // namespace pumice::cuda

@@ -135,7 +135,17 @@ std::optional<std::uint64_t> Stream::capture_id() const {
   return status != 0 ? std::optional(id) : std::nullopt;
 }
 
-std::shared_ptr<void> Stream::capture(const std::function<void()>& enqueue) const {
+Handle Stream::last_captured() const {
+  int status = 0;
+  Handle* nodes = nullptr;
+  std::size_t count = 0;
+  gpu_.driver().check(gpu_.driver().capture_info(handle(), &status, nullptr, nullptr, &nodes, &count),
+                      "recording a graph");
+  ensure(count == 1, "what follows a kernel depends on it alone");
+  return nodes[0];
+}
+
+LaunchGraph Stream::capture(const std::function<void()>& enqueue) const {
   const Driver& driver = gpu_.driver();
   driver.check(driver.begin_capture(handle(), kThreadLocalCapture), "recording a graph");
   Handle graph = nullptr;
@@ -149,11 +159,11 @@ std::shared_ptr<void> Stream::capture(const std::function<void()>& enqueue) cons
   const std::shared_ptr<void> recorded = gpu_.own(graph, driver.destroy_graph);
   Handle runnable = nullptr;
   driver.check(driver.instantiate_graph(&runnable, graph, 0), "preparing a graph");
-  return gpu_.own(runnable, driver.destroy_runnable_graph);
+  return {recorded, gpu_.own(runnable, driver.destroy_runnable_graph)};
 }
 
-void Stream::replay(const std::shared_ptr<void>& graph) const {
-  gpu_.driver().check(gpu_.driver().launch_graph(graph.get(), handle()), "starting a run");
+void Stream::replay(const LaunchGraph& graph) const {
+  gpu_.driver().check(gpu_.driver().launch_graph(graph.runnable.get(), handle()), "starting a run");
 }
 
 std::vector<double> Stream::time(int count, const std::function<void()>& enqueue) const {
@@ -180,7 +190,7 @@ std::vector<double> Stream::time(int count, const std::function<void()>& enqueue
 }
 
 double Stream::time_repeated(int repeats, int replays, const std::function<void()>& enqueue) const {
-  const std::shared_ptr<void> graph = capture([&] {
+  const LaunchGraph graph = capture([&] {
     for (int i = 0; i < repeats; ++i) enqueue();
   });
   return 1000 * median_of(time(replays, [&] { replay(graph); })) / repeats;

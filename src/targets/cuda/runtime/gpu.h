@@ -60,6 +60,11 @@ class DeviceMemory {
   std::shared_ptr<void> owner_;
 };
 
+/// A CUDA graph as it was recorded, which owns the nodes, and as it runs.
+struct LaunchGraph {
+  std::shared_ptr<void> recorded, runnable;
+};
+
 class Stream {
  public:
   explicit Stream(const Gpu& gpu);
@@ -78,8 +83,10 @@ class Stream {
   /// Nothing unless its work is being captured into a graph.
   std::optional<std::uint64_t> capture_id() const;
   /// What `enqueue` puts on this stream, as a CUDA graph.
-  std::shared_ptr<void> capture(const std::function<void()>& enqueue) const;
-  void replay(const std::shared_ptr<void>& graph) const;
+  LaunchGraph capture(const std::function<void()>& enqueue) const;
+  /// During a capture, the node of the kernel that has just been launched on it.
+  Handle last_captured() const;
+  void replay(const LaunchGraph& graph) const;
   /// The GPU's milliseconds for each of `count` calls, queued back to back.
   std::vector<double> time(int count, const std::function<void()>& enqueue) const;
   /// The median microseconds of one of `repeats` calls in a graph, over `replays`.

@@ -70,6 +70,25 @@ void encode_tensor_map(const Driver& driver, const TensorMap& map, DevicePointer
   driver.check(status, "describing a tensor to its copy engine");
 }
 
+void put_arguments(const Driver& driver, const Launch& launch, const Addresses& addresses,
+                   const Ints& symbols, ParameterBlock& block) {
+  for (const Argument& argument : launch.arguments) {
+    const std::int64_t integer = argument.integer.evaluate(symbols);
+    switch (argument.kind) {
+      case Argument::Kind::Int32: block.put(static_cast<std::int32_t>(integer)); break;
+      case Argument::Kind::Int64: block.put(integer); break;
+      case Argument::Kind::Float: block.put(argument.real); break;
+      case Argument::Kind::Divisor: put_divisor(block, integer); break;
+      case Argument::Kind::Pointer: block.put(addresses.of(*argument.place, symbols)); break;
+      case Argument::Kind::LayerNumber: block.put(launch.layer + 1); break;
+      case Argument::Kind::TensorMap:
+        encode_tensor_map(driver, *argument.map, addresses.of(*argument.place, symbols), symbols,
+                          block.reserve(128, 64));
+        break;
+    }
+  }
+}
+
 }  // namespace
 
 DevicePointer Addresses::of(const Place& place, const Ints& symbols) const {
@@ -125,22 +144,7 @@ void LoadedKernel::launch(const Launch& launch, const Addresses& addresses, cons
   if (blocks <= 0) return;
 
   ParameterBlock block;
-  for (const Argument& argument : launch.arguments) {
-    const std::int64_t integer = argument.integer.evaluate(symbols);
-    switch (argument.kind) {
-      case Argument::Kind::Int32: block.put(static_cast<std::int32_t>(integer)); break;
-      case Argument::Kind::Int64: block.put(integer); break;
-      case Argument::Kind::Float: block.put(argument.real); break;
-      case Argument::Kind::Divisor: put_divisor(block, integer); break;
-      case Argument::Kind::Pointer: block.put(addresses.of(*argument.place, symbols)); break;
-      case Argument::Kind::LayerNumber: block.put(launch.layer + 1); break;
-      case Argument::Kind::TensorMap:
-        encode_tensor_map(*driver_, *argument.map, addresses.of(*argument.place, symbols), symbols,
-                          block.reserve(128, 64));
-        break;
-    }
-  }
-
+  put_arguments(*driver_, launch, addresses, symbols, block);
   LaunchAttribute attributes[2] = {};
   LaunchConfig config{.grid = {static_cast<unsigned>(blocks), 1, 1},
                       .block = {static_cast<unsigned>(launch.threads), 1, 1},
@@ -153,6 +157,19 @@ void LoadedKernel::launch(const Launch& launch, const Addresses& addresses, cons
                                             {static_cast<unsigned>(launch.cluster), 1, 1}};
   void* parameters[] = {block.data()};
   driver_->check(driver_->launch(&config, function_, parameters, nullptr), "launching a kernel");
+}
+
+void LoadedKernel::change(const LaunchGraph& graph, Handle node, const Launch& launch,
+                          const Addresses& addresses, const Ints& symbols) const {
+  ParameterBlock block;
+  put_arguments(*driver_, launch, addresses, symbols, block);
+  void* parameters[] = {block.data()};
+  const KernelNode changed{.function = function_,
+                           .grid = {static_cast<unsigned>(launch.blocks.evaluate(symbols)), 1, 1},
+                           .block = {static_cast<unsigned>(launch.threads), 1, 1},
+                           .shared_bytes = static_cast<unsigned>(launch.shared_bytes),
+                           .parameters = parameters};
+  driver_->check(driver_->change_kernel_node(graph.runnable.get(), node, &changed), "changing a graph");
 }
 
 }  // namespace pumice::cuda

@@ -36,6 +36,9 @@ class LoadedKernel {
   /// A launch of no blocks does nothing.
   void launch(const Launch& launch, const Addresses& addresses, const Ints& symbols,
               const Stream& stream) const;
+  /// Makes a node that an earlier launch() left in a graph into this launch, which has some blocks.
+  void change(const LaunchGraph& graph, Handle node, const Launch& launch, const Addresses& addresses,
+              const Ints& symbols) const;
 
  private:
   const Driver* driver_;

@@ -55,6 +55,8 @@ Segment assemble(Schedule schedule, const Target& target, const BuildOptions& op
   Numbering<int> buffers, constants;
   for (auto* bindings : {&code.inputs, &code.outputs})
     for (Binding& binding : *bindings) binding.buffer = buffers.of(binding.buffer);
+  for (int output = 0; output < std::ssize(code.outputs); ++output)
+    if (code.updates_in_place(code.outputs[output])) segment.updated_in_place.push_back(output);
   for (DeviceCount& count : code.counts) count.buffer = buffers.of(count.buffer);
   const std::size_t bound = buffers.keys.size();
 

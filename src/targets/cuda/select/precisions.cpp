@@ -1,6 +1,7 @@
 // The proposals of the INT8 draft and of the FP16 one are rivals in one cover, which pays wherever the two
 // types meet. The graph is then typed as that cover says, and priced like the other two.
 #include "targets/cuda/select/precisions.h"
+#include "targets/cuda/lowering/carried.h"
 
 #include <fmt/core.h>
 
@@ -38,6 +39,7 @@ TypedPlan typed_plan(Graph graph, const Target& target, const BuildOptions& opti
                      const std::set<NodeId>& in_floats = {}) {
   assign_precision(graph, options, Device::Cuda, in_floats,
                    {.bfloat16 = target.has(kAmpere), .float8 = target.has(kFloat8), .packed_weights = true});
+  store_updates_as_ports(graph, options);
   watch_for_overflow(graph);
   TypedPlan plan{make_draft(std::move(graph), target, options)};
   plan.narrow_type = options.precision == Precision::Fp8 ? "FP8" : "INT8";

@@ -19,6 +19,8 @@ struct AttentionProblem {
   std::optional<MatrixView> mask;
   /// For each query, what kernels/generic/mask_spans.cuh found in its row of the mask.
   std::optional<MatrixView> spans;
+  /// Its heads are those of the keys, and each has the queries of several of the model's.
+  bool groups_heads = false;
 
   std::int64_t key_size() const { return q.columns().value(); }
   std::int64_t value_size() const { return v.columns().value(); }

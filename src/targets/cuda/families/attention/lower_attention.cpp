@@ -178,7 +178,8 @@ bool is_repetition(const Graph& graph, const Node& node) {
 }
 
 /// Where an input's heads lay before they were repeated and regrouped. The nodes that did that join `match`.
-MatrixView heads_before_copies(Lowering& lowering, Match& match, ValueId value) {
+/// With `rounds`, so does one that only rounded them, which the kernel then does as it reads.
+MatrixView heads_before_copies(Lowering& lowering, Match& match, ValueId value, bool rounds) {
   const Graph& graph = lowering.graph();
   const auto regroups = [&](const Node& node) {
     if (node.as<Reshape>() == nullptr || !keeps_matrices(graph.type(node.inputs[0]), graph.type(value)))
@@ -187,12 +188,19 @@ MatrixView heads_before_copies(Lowering& lowering, Match& match, ValueId value) 
     return lowering.has_jobs(node) || (before && is_repetition(graph, graph.node(*before)));
   };
   if (const Node* regrouping = match.take_if_private(value, regroups)) value = regrouping->inputs[0];
+  const Shape& shape = graph.type(value).shape;
   const Node* repetition = match.take_if_private(value, [&](const Node& node) {
     return is_repetition(graph, node) && keeps_matrices(graph.type(node.inputs[0]), graph.type(value));
   });
-  return rows_of(repetition != nullptr
-                     ? broadcast(lowering.view(repetition->inputs[0]), graph.type(value).shape)
-                     : lowering.view(value));
+  if (repetition != nullptr) value = repetition->inputs[0];
+  std::optional<View> unrounded;
+  match.take_if_private(value, [&](const Node& node) {
+    if (rounds && node.as<Reshape>() != nullptr && graph.value(value).is_narrowed &&
+        graph.type(node.inputs[0]).element == DataType::Float32)
+      unrounded = reshaped(lowering.view(node.inputs[0]), graph.type(value).shape);
+    return unrounded.has_value();
+  });
+  return rows_of(broadcast(unrounded.value_or(lowering.view(value)), shape));
 }
 
 }  // namespace
@@ -264,9 +272,12 @@ void propose_heads_in_place(Lowering& lowering) {
     if (node.as<Attention>() == nullptr || !lowering.has_jobs(node)) continue;
     AttentionProblem problem = attention_problem(lowering, node);
     Match match(graph, id);
+    // So few queries read each key once, and a copy in FP16 would cost more than it saved.
+    const bool rounds =
+        lowering.storage().optimum(problem.queries) <= 16 && problem.q.view.type.element == DataType::Float16;
     for (const auto& [input, matrix] : {std::pair(0, &problem.q), {1, &problem.k}, {2, &problem.v}})
       if (std::ranges::count(node.inputs, node.inputs[input]) == 1)
-        *matrix = heads_before_copies(lowering, match, node.inputs[input]);
+        *matrix = heads_before_copies(lowering, match, node.inputs[input], rounds && input > 0);
     std::vector<NodeId> nodes = match.nodes();
     const std::optional<LaterPlace> later = later_place(lowering, node.output());
     if (later && keeps_matrices(later->view.type, problem.y.view.type)) {

@@ -287,6 +287,7 @@ std::vector<Candidate> Product::list_candidates() {
   const Target& target = lowering_.target();
   if (problem_->is_depthwise)
     return problem_->pools ? std::vector<Candidate>() : depthwise_candidates(problem_, storage, target);
+  if (problem_->norm) return few_rows_candidates(problem_, storage, target);
 
   bool with_wgmma = target.has(kWarpgroups) && problem_->arithmetic != Arithmetic::Fp32 && !problem_->scaling;
   if (const Obstacle reason = with_wgmma ? wgmma_obstacle(*problem_, storage) : std::nullopt) {
@@ -299,6 +300,7 @@ std::vector<Candidate> Product::list_candidates() {
   const auto append = [&](std::vector<Candidate> more) { std::ranges::move(more, std::back_inserter(all)); };
   for (const bool sparse : {true, false}) {
     if (sparse ? !may_be_sparse : may_be_sparse && asked == Sparsity::Always) continue;
+    if (!sparse) append(few_rows_candidates(problem_, storage, target));
     if (!problem_->pools) append(mma_sync_candidates(problem_, sparse, storage, target));
     if (with_wgmma) append(wgmma_candidates(problem_, sparse, storage, target));
   }

@@ -70,4 +70,9 @@ class Product {
   std::shared_ptr<ConvProblem> problem_ = std::make_shared<ConvProblem>();
 };
 
+/// Proposes `nodes` as the product of the first, once `bind` has amended and bound that. If they alone read a
+/// layer norm of few rows, it also proposes them with that.
+void propose_as_product(Lowering& lowering, const Rule& rule, NodeId subject,
+                        const std::vector<NodeId>& nodes, const std::function<Obstacle(Product&)>& bind);
+
 }  // namespace pumice::cuda

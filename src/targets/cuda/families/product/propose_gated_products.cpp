@@ -16,14 +16,13 @@ const Rule kGatedProduct("gpu-gated-product",
 
 Scalar sum_term(ExprBuilder& e, int index) { return e.add({.op = ScalarOp::Accumulator, .index = index}); }
 
-Obstacle add_gated_product(Lowering& lowering, Product& product, Expr expr, const Node& last) {
+Obstacle bind_gated_product(Lowering& lowering, Product& product, Expr expr, const Node& last) {
   product.pair_halves(std::move(expr));
   product.bind();
   Epilogue& epilogue = product.problem()->epilogue;
   if (epilogue.exact) return "its input has too few channels";
   epilogue.output = MatrixView(lowering.view(last.output()), epilogue.output.column_axis);
   product.layer().outputs = lowering.layer_of(last).outputs;
-  product.add_job(product.list_candidates());
   return std::nullopt;
 }
 
@@ -50,7 +49,7 @@ void propose_gated_halves(Lowering& lowering, NodeId id) {
       !shape[axis].is_multiple_of(2))
     return;
   nodes.push_back(*gate);
-  lowering.propose(kGatedProduct, id, nodes, [&]() -> Obstacle {
+  propose_as_product(lowering, kGatedProduct, id, nodes, [&](Product& product) -> Obstacle {
     const Node& last = graph.node(*gate);
     const Expr& expr = last.as<Pointwise>()->expr;
     const auto is_half = [&](ValueId value) { return std::ranges::count(halves, value) > 0; };
@@ -66,9 +65,8 @@ void propose_gated_halves(Lowering& lowering, NodeId id) {
     });
     // An overflow in the input makes both sums infinite or NaN, and zero times that is NaN.
     if (graph.value(halves[0]).watch == OverflowWatch::Reads) result = result + sum_term(e, 0) * 0;
-    Product product(lowering, node);
     lowering.absorb_views(product.layer(), id, nodes);
-    return add_gated_product(lowering, product, e.finish(result), last);
+    return bind_gated_product(lowering, product, e.finish(result), last);
   });
 }
 
@@ -84,8 +82,7 @@ void propose_gated_pair(Lowering& lowering, NodeId id) {
       with_result_expr(first.op, {}) != with_result_expr(last.op, {}) ||
       graph.type(first.inputs[1]).shape != graph.type(last.inputs[1]).shape)
     return;
-  lowering.propose(kGatedProduct, id, {*gate, id}, [&]() -> Obstacle {
-    Product product(lowering, first);
+  propose_as_product(lowering, kGatedProduct, id, {*gate, id}, [&](Product& product) -> Obstacle {
     if (Product(lowering, last).problem()->arithmetic != product.problem()->arithmetic)
       return "its products run in different precisions";
     ExprBuilder e;
@@ -98,7 +95,7 @@ void propose_gated_pair(Lowering& lowering, NodeId id) {
           return term.op == ScalarOp::Operand ? std::optional(opening) : std::nullopt;
         });
     product.add_sibling(last);
-    return add_gated_product(lowering, product, e.finish(result), last);
+    return bind_gated_product(lowering, product, e.finish(result), last);
   });
 }
 

@@ -15,11 +15,10 @@ const Rule kSiblings(
     "Convolutions or matrix products that read one input in the same way, such as a transformer's "
     "queries, keys and values, run as one where that is faster.");
 
-Obstacle lower_siblings(Lowering& lowering, const std::vector<NodeId>& siblings) {
+Obstacle bind_siblings(Lowering& lowering, const std::vector<NodeId>& siblings, Product& product) {
   const Graph& graph = lowering.graph();
   const Node& first = graph.node(siblings.front());
   const int axis = channel_axis_of(graph, first);
-  Product product(lowering, first);
   View all = lowering.view(first.output());
   for (const NodeId id : std::span(siblings).subspan(1)) {
     const Node& node = graph.node(id);
@@ -33,7 +32,6 @@ Obstacle lower_siblings(Lowering& lowering, const std::vector<NodeId>& siblings)
   }
   product.bind();
   product.problem()->epilogue.output = MatrixView(all, axis);
-  product.add_job(product.list_candidates());
   return std::nullopt;
 }
 
@@ -45,7 +43,8 @@ void propose_siblings(Lowering& lowering) {
     const std::vector<NodeId> siblings = siblings_of(graph, graph.node(id));
     const auto is_tuned = [&](NodeId sibling) { return is_tuned_product(lowering, graph.node(sibling)); };
     if (!siblings.empty() && siblings.front() == id && std::ranges::all_of(siblings, is_tuned))
-      lowering.propose(kSiblings, id, siblings, [&] { return lower_siblings(lowering, siblings); });
+      propose_as_product(lowering, kSiblings, id, siblings,
+                         [&](Product& product) { return bind_siblings(lowering, siblings, product); });
   }
 }
 

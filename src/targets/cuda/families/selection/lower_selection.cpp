@@ -39,44 +39,45 @@ void read_count(Lowering& lowering, const Dim& count, const Place& place, bool i
 
 void lower_scatter(Lowering& lowering, const Node& node, const Scatter& scatter) {
   Storage& storage = lowering.storage();
-  const View data = lowering.view(node.inputs[0]), output = define_dense(lowering, node.output());
+  const View data = lowering.view(node.inputs[0]);
+  const View output = lowering.write(node.output(), Layout::row_major(data.rank()));
   const MatrixView positions = MatrixView::column(lowering.view(node.inputs[1]));
-  lowering.add_copy(lowering.helper_layer(node, "data", data, output), data, output);
-  const View claims =
-      storage.allocate(node.origin.name(), {DataType::Int32, {output.type.count()}}, Layout::row_major(1));
+  if (!data.has_same_elements_as(output))
+    lowering.add_copy(lowering.helper_layer(node, "data", data, output), data, output);
+  const bool needs_claims = !scatter.combine && !scatter.has_distinct_positions;
+  const Place claims = storage.add_scratch(node.origin.name(), output.type.count() * 4);
 
-  auto write = [&](bool is_claim) {
+  auto write = [&](std::string_view step) {
     KernelWriter writer(storage, "generic/scatter.cuh");
-    writer.constant("kClaims", is_claim ? 1 : 0);
+    writer.constant("kHasClaims", needs_claims ? 1 : 0);
     writer.constant("kCombines", scatter.combine ? 1 : 0);
     writer.integer("count", positions.rows());
     writer.integer("length", output.type.count());
     write_reader(writer, "positions", positions);
-    if (scatter.combine)
-      writer.alias("Reducer", reducer_code(*scatter.combine, output.type.computed_as()));
-    else
-      writer.pointer("claims", "int", claims.place);
+    if (needs_claims) writer.pointer("claims", "int", claims);
     write_reader(writer, "updates", MatrixView::column(lowering.view(node.inputs[2])));
-    const std::string_view stored = device_type(output.type.element),
-                           number = device_type(output.type.computed_as());
-    writer.pointer("output", stored, output.place);
-    writer.member(fmt::format(
-        "DEVICE {0} decode({1} x) const {{ Packed<{1}, 1> stored; stored.put(0, x); return {2}; }}", number,
-        stored, decode_code(output.type, "stored", "0")));
-    writer.member(
-        fmt::format("DEVICE {1} encode({0} x) const {{ {0} values[1] = {{x}}; {2} return stored.get(0); }}",
-                    number, stored, encode_code(output.type, "values", "stored")));
-    return writer.finish("  scatter(p);",
+    write_writer(writer, "output", MatrixView::column(output));
+    if (scatter.combine) {
+      const std::string_view stored = device_type(output.type.element),
+                             number = device_type(output.type.computed_as());
+      writer.alias("Reducer", reducer_code(*scatter.combine, output.type.computed_as()));
+      writer.member(fmt::format(
+          "DEVICE {0} decode({1} x) const {{ Packed<{1}, 1> stored; stored.put(0, x); return {2}; }}", number,
+          stored, decode_code(output.type, "stored", "0")));
+      writer.member(fmt::format(
+          "DEVICE {1} encode({0} x) const {{ {0} values[1] = {{x}}; {2} {3} return stored.get(0); }}", number,
+          stored, encode_code(output.type, "values", "stored"), watch_code(writer, output, "stored", "1")));
+    }
+    return writer.finish(fmt::format("  scatter<ScatterStep::{}>(p);", step),
                          {ceil_div(positions.rows(), Dim(kSelectionThreads)), kSelectionThreads});
   };
-  if (!scatter.combine) {
-    ExprBuilder e;
-    const Loops zeros{.shape = claims.type.shape, .body = e.finish(e.integer(0))};
-    lowering.add_job(part_of(lowering, node, "clear", claims),
-                     {loops_kernel(zeros, {}, claims, storage, lowering.target())});
-    lowering.add_kernel(part_of(lowering, node, "claim", positions.view), "scatter", write(true));
+  if (needs_claims) {
+    lowering.add_kernel(part_of(lowering, node, "clear", positions.view), "scatter", write("Clear"));
+    lowering.add_kernel(part_of(lowering, node, "claim", positions.view), "scatter", write("Claim"));
   }
-  lowering.add_kernel(lowering.layer_of(node), "scatter", write(false));
+  Layer layer = lowering.layer_of(node);
+  layer.bytes = static_cast<double>(storage.optimum(positions.rows())) * (8 + 2 * output.element_bytes());
+  lowering.add_kernel(std::move(layer), "scatter", write("Put"));
 }
 
 void lower_top_k(Lowering& lowering, const Node& node, const TopK& top) {
