@@ -89,7 +89,7 @@ def main() -> int:
     with ThreadPoolExecutor() as threads:
         built = list(threads.map(lambda bits: build(bits, args), args.bits))
     rate = copy_rate()
-    print(f"Measured on {pumice.devices()[0].description}. A copy moves {rate / 1e9:.0f} GB/s.")
+    print(f"Measured on {pumice.devices()['cuda:0'].description}. A copy moves {rate / 1e9:.0f} GB/s.")
     print("bits  ms a token  weights, GB/s  of a copy's  prompt, ms    error")
     errors = []
     for bits, (engine, weight_bytes) in zip(args.bits, built, strict=True):

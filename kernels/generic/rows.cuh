@@ -37,7 +37,13 @@ struct Row {
     for (int v = 0; v < P::kVectors; ++v) {
       if (!exists || start_of(v) >= p.length) continue;
       finish(values[v], v);
-      p.write_y(values[v], row, start_of(v), p.length - start_of(v));
+      if constexpr (requires { p.y; }) p.write_y(values[v], row, start_of(v), p.length - start_of(v));
+      if constexpr (requires { p.codes; }) {
+        const auto stored = pack<typename P::Unquantized>(values[v]);
+#pragma unroll
+        for (int lane = 0; lane < kLanes; ++lane) values[v][lane] = widen(stored.get(lane));
+        p.write_codes(values[v], row, start_of(v), p.length - start_of(v));
+      }
     }
   }
 };

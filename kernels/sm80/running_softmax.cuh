@@ -316,9 +316,16 @@ struct RunningSoftmax {
       for (int i = 0; i < (RowTiles * ValueGroups + 1) / 2; ++i) {
         const int vector = 32 * i + threadIdx.x % 32;
         const int row = vector / ValueGroups, column = vector % ValueGroups * 8;
-        if (row < 16 * RowTiles && first_query + row < p.queries && column < P::kValueSize)
-          p.store_y(load_if<Element, 8>(true, staging.at(first_row + row, column)),
-                    head * p.queries + first_query + row, column, P::kValueSize - column);
+        if (row >= 16 * RowTiles || first_query + row >= p.queries || column >= P::kValueSize) continue;
+        const auto staged = load_if<Element, 8>(true, staging.at(first_row + row, column));
+        if constexpr (P::kWritesCodes) {
+          float results[8];
+#pragma unroll
+          for (int lane = 0; lane < 8; ++lane) results[lane] = widen(staged.get(lane));
+          p.write_y(results, head * p.queries + first_query + row, column, P::kValueSize - column);
+        } else {
+          p.store_y(staged, head * p.queries + first_query + row, column, P::kValueSize - column);
+        }
       }
     }
   }

@@ -21,6 +21,8 @@ enum class OverflowWatch : std::uint8_t {
   None,
   Reads,     ///< An infinity or a NaN in it is reported as it is read, or as it leaves the graph.
   Rounding,  ///< It may be infinite by design, so only a finite number that rounds to infinity is reported.
+  Sources,   ///< It holds codes, which hide an infinity, so one in the numbers that they come from is
+             ///< reported.
 };
 
 struct Value {

@@ -28,6 +28,7 @@ const FusedCase kFusedCases[] = {{"fused_group_norm", "gpu-activated-norm", 5},
                                  {"fused_packed_weights", "gpu-packed-weights", 3},
                                  {"fused_norm_of_few_rows", "gpu-normalised-input", 4},
                                  {"fused_rms_norm_of_few_rows", "gpu-normalised-input", 4},
+                                 {"fused_quantized_encoder", "gpu-quantized-norm", 6},
                                  {"fused_decoder_attention", "gpu-heads-in-place", 6},
                                  {"fused_shifted_windows", "gpu-heads-in-place", 7},
                                  {"fused_residual_after_transpose", "hoist-pointwise", 5}};

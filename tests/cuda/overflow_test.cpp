@@ -89,6 +89,14 @@ TEST_P(Overflows, AreNoticedWhereQuantizingWouldHideThem) {
   });
 }
 
+TEST_P(Overflows, AreNoticedByAProductOrANormThatQuantizes) {
+  expect_noticed("product", [](GraphBuilder& g, ValueId x) { return g.qdq(g.linear(x, 16), 5000); });
+  expect_noticed("norm", [](GraphBuilder& g, ValueId x) {
+    const ValueId normalised = g.node(LayerNorm{1, 1e-5F}, {x, g.scalar(1), g.scalar(0)});
+    return g.add(g.linear(g.qdq(normalised, 0.1F), 21, {.quantized = true}), g.scalar(1));
+  });
+}
+
 TEST_P(Overflows, AreNoticedInAnOutputWithNoFurtherLaunch) {
   expect_noticed("product", [](GraphBuilder&, ValueId x) { return x; });
   EXPECT_EQ(segment.layers.size(), 3);

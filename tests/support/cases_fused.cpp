@@ -149,6 +149,20 @@ void add_decoding_steps(Cases& cases) {
   });
 }
 
+/// The first norm's result is a residual too, and the second's is only quantized.
+Values quantized_encoder(GraphBuilder& g) {
+  const auto normalised = [&](ValueId x) {
+    return g.node(LayerNorm{2, 1e-5F}, {x, g.random({48}, 0.5, 1), g.random({48})});
+  };
+  const auto coded = [&](ValueId x, std::int64_t columns) {
+    return g.linear(g.qdq(x, 0.03F), columns, {.quantized = true});
+  };
+  const ValueId x = normalised(g.input({2, 19, 48}));
+  const ValueId heads = split_heads(g, coded(x, 48), 16);
+  const ValueId mixed = g.transpose(g.node(Attention{0.25F}, {heads, heads, heads}), {0, 2, 1, 3});
+  return {coded(normalised(g.add(coded(g.reshape(mixed, {2, 19, 48}), 48), x)), 10)};
+}
+
 void add_convolutions(Cases& cases) {
   const auto siblings = [](bool quantized) -> Cases::Build {
     return [=](GraphBuilder& g) -> Values {
@@ -206,6 +220,7 @@ void add_fused_cases(Cases& cases) {
   add_convolutions(cases);
   add_feed_forward_layers(cases);
   add_decoding_steps(cases);
+  cases.quantized("fused_quantized_encoder", 0.05, quantized_encoder);
   cases.product("fused_decoder_attention", decoder_attention).shapes = {{21}, {1}, {40}};
   Case& in_bfloats = cases.exact("fused_decoder_attention_bf16", decoder_attention);
   in_bfloats.precisions = {Precision::Bf16};

@@ -207,10 +207,10 @@ Array heads_merged(Array x) {
 Array with_repeated_heads(Array x, std::int64_t heads) {
   if (x.size(1) == heads) return x;
   require(x.size(1) > 0 && heads % x.size(1) == 0, "the heads of keys do not divide those of queries");
-  Formula f(x);
-  Scalars at = f.coordinates(4);
-  at[1] = at[1] / f.integer(heads / x.size(1));
-  return x.builder->store_as(f.loops(with_size(x.shape(), 1, heads), f.at(x, at)), x.type());
+  // In this form, which exporters write too, a GPU reads the heads where they lie.
+  const Array grouped = insert_axis(x, 2);
+  return reshape(expand(grouped, with_size(grouped.shape(), 2, heads / x.size(1))),
+                 with_size(x.shape(), 1, heads));
 }
 
 Array attend(Array q, Array k, Array v, float scale, float cap, std::optional<Array> bias) {

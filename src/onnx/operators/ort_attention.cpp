@@ -231,21 +231,26 @@ CacheRows cache_rows(const Call& c, const Dim& batch, const Dim& tokens) {
   return {length, g.loops({batch}, checked(past, fits, RunCheck::Index)), filled, is_prompt, is_shared};
 }
 
-/// Each row's past, then its new tokens, then zeros or, in a shared buffer, what was there.
+/// The shared buffer, with each row's new tokens after its past.
+Array cache_in_place(const Call& c, int past_input, Array fresh, const CacheRows& rows) {
+  const Array cache = conform(c.floats(past_input), with_size(fresh.shape(), 2, rows.length));
+  Formula f(c.builder);
+  Scalars at = f.coordinates(4);
+  at[2] = f.checked_index(cast(f.at(rows.past, {at[0]}) + at[2], DataType::Int64), rows.length);
+  const Array positions = f.loops(fresh.shape(), position_in(f, at, cache.shape()));
+  return convert(c.builder.add(Scatter{.has_distinct_positions = true}, {cache, positions, fresh}),
+                 c.floats(0).element());
+}
+
+/// Each row's past, then its new tokens, then zeros.
 Array updated_cache(const Call& c, int past_input, Array fresh, const CacheRows& rows) {
+  if (rows.is_shared) return cache_in_place(c, past_input, fresh, rows);
   Formula f(c.builder);
   const Scalars at = f.coordinates(4);
   const Scalar past = f.at(rows.past, {at[0]});
   Scalar element = f.at(fresh, {at[0], at[1], at[2] - past, at[3]});
   if (c.has(3)) {
     const Array cache = conform(c.floats(past_input), with_size(fresh.shape(), 2, c.floats(3).dim(2)));
-    if (rows.is_shared) {
-      const Scalars place{at[0], at[1], f.checked_index(cast(past + at[2], DataType::Int64), rows.length),
-                          at[3]};
-      const Array positions = f.loops(fresh.shape(), position_in(f, place, cache.shape()));
-      return convert(c.builder.add(Scatter{.has_distinct_positions = true}, {cache, positions, fresh}),
-                     c.floats(0).element());
-    }
     element = select(at[2] < past, f.at(cache, at), element);
   }
   return convert(f.loops(with_size(fresh.shape(), 2, rows.length), element), c.floats(0).element());

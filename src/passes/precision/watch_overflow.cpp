@@ -330,7 +330,7 @@ class OverflowWatcher {
     const Node& node = graph_.node(id);
     const Expr* epilogue = result_expr(node);
     const Type& type = graph_.type(node.output());
-    // Codes saturate, as they would for the true sum.
+    if (type.quantization) graph_.value(node.output()).watch = OverflowWatch::Sources;
     if (epilogue == nullptr || epilogue->empty() || type.quantization) return true;
     if (!is_float(type.element) || has_own_infinities(node)) return false;
     const Leniency leniency = leniency_of(node);

@@ -134,13 +134,17 @@ void write_reader(KernelWriter& writer, const std::string& name, const MatrixVie
 void write_writer(KernelWriter& writer, const std::string& name, const MatrixView& matrix, int lanes) {
   const Type& type = matrix.view.type;
   write_store(writer, name, matrix, lanes);
+  std::string encode = encode_code(type, "values", "stored");
+  if (matrix.view.watch == OverflowWatch::Sources)
+    encode = fmt::format("if (!pack<float>(values).has_finite(count)) {}\n{}",
+                         writer.report(OverflowSign::NotFinite), encode);
   writer.member(fmt::format(
       "DEVICE void write_{0}({1} (&values)[{2}], u32 row, int column, int count) const {{\n"
       "    {3}    store_{0}(stored, row, column, count);\n  }}\n"
       "  DEVICE void set_{0}(u32 row, int column, {1} number) const {{\n"
-      "    {1} values[1] = {{number}};\n    {3}    stored.store(address_of_{0}(row, column));{4}\n  }}",
-      name, device_type(type.computed_as()), lanes, encode_code(type, "values", "stored"),
-      watch_code(writer, matrix.view, "stored", "1")));
+      "    constexpr int count = 1;\n    {1} values[count] = {{number}};\n    {3}    "
+      "stored.store(address_of_{0}(row, column));{4}\n  }}",
+      name, device_type(type.computed_as()), lanes, encode, watch_code(writer, matrix.view, "stored", "1")));
 }
 
 }  // namespace pumice::cuda

@@ -41,6 +41,23 @@ std::optional<LaterPlace> later_place(Lowering& lowering, ValueId value) {
   return furthest;
 }
 
+std::optional<LaterCodes> later_codes(Lowering& lowering, ValueId value) {
+  const Graph& graph = lowering.graph();
+  for (const NodeId id : graph.users(value)) {
+    const Node& reader = graph.node(id);
+    const Type& codes = graph.type(reader.output());
+    // A conversion that shares its kernel with a Concat's copy must run as it is.
+    const auto is_concat = [&](NodeId user) { return graph.node(user).as<Concat>() != nullptr; };
+    if (!is_conversion(graph, reader) || !codes.quantization || has_channel_scales(codes) ||
+        graph.type(value).quantization || std::ranges::any_of(graph.users(value), is_concat))
+      continue;
+    View view = lowering.view(reader.output());
+    if (graph.value(value).watch == OverflowWatch::Reads) view.watch = OverflowWatch::Sources;
+    return LaterCodes{id, view};
+  }
+  return std::nullopt;
+}
+
 const Node* Match::take(ValueId value, const Test& test) {
   const std::optional<NodeId> producer = graph_->producer(value);
   if (!producer || !test(graph_->node(*producer))) return nullptr;

@@ -18,6 +18,15 @@ struct LaterPlace {
 };
 std::optional<LaterPlace> later_place(Lowering& lowering, ValueId value);
 
+/// A node that only quantizes a value, and where it writes.
+struct LaterCodes {
+  NodeId node{};
+  /// It reports what the value's readers would have.
+  View view;
+};
+/// Of the first such reader of `value`.
+std::optional<LaterCodes> later_codes(Lowering& lowering, ValueId value);
+
 /// A line of nodes, which grows backwards from its last one through each node's first input.
 class Match {
  public:

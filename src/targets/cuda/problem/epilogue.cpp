@@ -148,6 +148,10 @@ void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, s
                                  "channels[{1}].word[0]);\n"
                                : "      const float sum{0} = sums[{1}] + channels[{1}].word[0];\n"),
         i, epilogue.sums_per_result == 1 ? "l" : fmt::format("2 * l + {}", i));
+  // Zero times an infinity is NaN. Sums of codes are always finite.
+  const bool watches = epilogue.output.view.watch == OverflowWatch::Sources;
+  for (int i = 0; watches && epilogue.scale.empty() && i < epilogue.sums_per_result; ++i)
+    code += fmt::format("      zero = fmaf(sum{}, 0, zero);\n", i);
   std::vector<std::string> names;
   for (const Term& term : epilogue.expr.terms) {
     std::vector<std::string> args;
@@ -164,6 +168,9 @@ void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, s
                           first_operand_word + place_in(epilogue.channel_operands, term.index));
     names.push_back(fmt::format("t{}", names.size()));
     code += fmt::format("      const {} {} = {};\n", device_type(term.type), names.back(), value);
+    if (watches && term.op == ScalarOp::Operand && epilogue.operands.contains(term.index) &&
+        epilogue.operands.at(term.index).view.type.element == DataType::Float16)
+      code += fmt::format("      zero = fmaf({}, 0, zero);\n", names.back());
   }
 
   const bool packs_relu = !names.empty() && epilogue.expr.result().op == ScalarOp::Relu &&
@@ -185,13 +192,14 @@ void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, s
         writer.report(OverflowSign::SpreadNan) + "\n";
     writer.set_exact(epilogue.exact->write(epilogue, writer.storage()));
   }
+  if (watches) watch += "    if (zero != 0) " + writer.report(OverflowSign::NotFinite) + "\n";
   writer.member(fmt::format(
       "DEVICE auto finish(const float (&sums)[kLanes], const Channel (&channels)[kLanes], const Operands& "
       "operands) const {{\n"
-      "    const auto& p = *this;\n    {} values[kLanes / kSumsPerResult];\n#pragma unroll\n"
+      "    const auto& p = *this;\n{}    {} values[kLanes / kSumsPerResult];\n#pragma unroll\n"
       "    for (int l = 0; l < kLanes / kSumsPerResult; ++l) {{\n{}      values[l] = {};\n    }}\n{}    "
       "return {};\n  }}",
-      device_type(result.computed_as()), code, value, watch, packed));
+      watches ? "    float zero = 0;\n" : "", device_type(result.computed_as()), code, value, watch, packed));
 }
 
 void write_direct_access(KernelWriter& writer, const Epilogue& epilogue, int lanes) {

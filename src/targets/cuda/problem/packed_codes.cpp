@@ -45,9 +45,14 @@ std::variant<PackedCodes, std::string> packed_codes_of(const Tensor& stored,
   // A smaller scale beside this one loses digits, but no more of them than the largest weights do.
   if (!(largest >= kSmallestNormalHalf && largest * 255 <= kLargestHalf))
     return "FP16 cannot hold its scales";
-  const auto [least, most] = std::ranges::minmax(stored.elements<std::int8_t>());
+  // Unlike std::minmax, this loop has no branch to mispredict.
+  std::int8_t least = INT8_MAX, most = INT8_MIN;
+  for (const std::int8_t code : stored.elements<std::int8_t>()) {
+    least = std::min(least, code);
+    most = std::max(most, code);
+  }
   return PackedCodes{most - least < 16 ? 4 : 8,
-                     std::make_shared<Filter>(1, stored.shape()[1], 1, [stored, quantization, least = least] {
+                     std::make_shared<Filter>(1, stored.shape()[1], 1, [stored, quantization, least] {
                        return code_slabs(stored, quantization, least);
                      })};
 }

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "passes/fuse_frame_preparation.h"
@@ -119,7 +120,20 @@ class Mixer {
       mark(input, is_narrow ? kReadNarrow : kReadWide);
   }
 
+  /// By item, the least that it adds to a plan, whether it runs alone or in a fusion.
+  static std::vector<double> least_prices(const Draft& draft) {
+    std::vector<double> prices(draft.alone.size(), INFINITY);
+    for (const Proposal& proposal : draft.proposals) {
+      double gain = -proposal.estimated_us;
+      for (const int item : proposal.items) gain += draft.alone[item]->estimated_us;
+      for (const int item : proposal.items)
+        prices[item] = std::clamp(draft.alone[item]->estimated_us - gain, 0.0, prices[item]);
+    }
+    return prices;
+  }
+
   void add_offers(const Draft& draft) {
+    const std::vector<double> prices = least_prices(draft);
     for (const Proposal& proposal : draft.proposals) {
       if (proposal.graph != 0) continue;
       Offer offer{.price = proposal.estimated_us};
@@ -132,7 +146,7 @@ class Mixer {
       for (const int item : proposal.needs)
         if (const Proposal& before = *draft.alone[item]; !items_.contains(before.nodes.front()))
           offer.price +=
-              before.estimated_us /
+              prices[item] /
               static_cast<double>(draft.graph.users(draft.graph.node(before.nodes.front()).output()).size());
       std::ranges::sort(offer.items);
       if (!offer.items.empty()) offers_.push_back(std::move(offer));

@@ -17,7 +17,8 @@ const Rule kMaskSpansRule("gpu-mask-spans",
 const Rule kHeadsInPlace(
     "gpu-heads-in-place",
     "Attention reads keys and values that several heads share without repeating them, and "
-    "reads and writes its heads wherever they lie, where that is faster than copying them.");
+    "reads and writes its heads wherever they lie, as 8-bit codes too, where that is faster than copying "
+    "them.");
 
 /// Broadcast over the leading axes of `result`.
 View batched_like(const View& view, const Shape& result) {
@@ -206,12 +207,15 @@ MatrixView heads_before_copies(Lowering& lowering, Match& match, ValueId value, 
 }  // namespace
 
 void write_running_softmax(KernelWriter& writer, const AttentionProblem& problem) {
-  const bool stages_results = problem.element_bytes() == 2 && problem.lies_as_vectors(problem.y);
+  const bool writes_codes = problem.y.view.type.quantization && problem.y.has_vectors(8);
+  const bool stages_results =
+      problem.element_bytes() == 2 && (writes_codes || problem.lies_as_vectors(problem.y));
   writer.alias("Element", device_type(problem.element()));
   write_scores_and_results(writer, problem, stages_results ? 8 : 2);
   if (problem.spans) write_reader(writer, "spans", *problem.spans, kMaskSpans);
   writer.constant("kHasSpans", problem.spans ? 1 : 0);
   writer.constant("kStagesResults", stages_results ? 1 : 0);
+  writer.constant("kWritesCodes", writes_codes ? 1 : 0);
   writer.constant("kFoldsScale", problem.spans || (!problem.mask && problem.op.scale > 0) ? 1 : 0);
   writer.integer("queries", problem.queries);
 }
@@ -279,9 +283,19 @@ void propose_heads_in_place(Lowering& lowering) {
       if (std::ranges::count(node.inputs, node.inputs[input]) == 1)
         *matrix = heads_before_copies(lowering, match, node.inputs[input], rounds && input > 0);
     std::vector<NodeId> nodes = match.nodes();
-    const std::optional<LaterPlace> later = later_place(lowering, node.output());
+    ValueId result = node.output();
+    const std::optional<LaterCodes> codes =
+        graph.only_user(result) ? later_codes(lowering, result) : std::nullopt;
+    if (codes) {
+      problem.y = rows_of(codes->view);
+      nodes.push_back(codes->node);
+      result = graph.node(codes->node).output();
+    }
+    const std::optional<LaterPlace> later = later_place(lowering, result);
     if (later && keeps_matrices(later->view.type, problem.y.view.type)) {
+      const OverflowWatch watch = problem.y.view.watch;
       problem.y = rows_of(later->view);
+      problem.y.view.watch = watch;
       nodes.insert(nodes.end(), later->nodes.begin(), later->nodes.end());
     }
     if (nodes.size() == 1) continue;

@@ -5,9 +5,14 @@
 #include "passes/rewriting.h"
 #include "targets/cuda/codegen/matrix_access.h"
 #include "targets/cuda/families/rows/group_norm.h"
+#include "targets/cuda/lowering/match.h"
 
 namespace pumice::cuda {
 namespace {
+
+const Rule kQuantizedNorm("gpu-quantized-norm",
+                          "A layer norm writes the 8-bit codes that the product after it reads, beside its "
+                          "own result if other layers need that.");
 
 /// What the registers of one block hold.
 constexpr std::int64_t kLongestRow = 16384;
@@ -85,6 +90,9 @@ struct LayerNormProblem {
   MatrixView x, scale, y;
   /// There is none if it is all zeros.
   std::optional<MatrixView> bias;
+  /// Those of `y`, which need then not be written itself.
+  std::optional<MatrixView> codes;
+  bool writes_y = true;
 };
 
 KernelCall write_layer_norm(const LayerNormProblem& problem, int team, int multiprocessors,
@@ -103,7 +111,11 @@ KernelCall write_layer_norm(const LayerNormProblem& problem, int team, int multi
   const bool shares_weights =
       is_one_constant_row(problem.scale) && (!problem.bias || is_one_constant_row(*problem.bias));
   writer.constant("kReadsWeightsFirst", has_room && shares_weights ? 1 : 0);
-  write_writer(writer, "y", problem.y, lanes);
+  if (problem.writes_y) write_writer(writer, "y", problem.y, lanes);
+  if (problem.codes) {
+    writer.alias("Unquantized", device_type(problem.y.view.type.element));
+    write_writer(writer, "codes", *problem.codes, lanes);
+  }
   return writer.finish("  layer_norm(p);", grid);
 }
 
@@ -131,7 +143,8 @@ std::vector<Candidate> layer_norm_candidates(const LayerNormProblem& problem, do
   }
 }
 
-void lower_layer_norm(Lowering& lowering, const Node& node, const LayerNorm& norm) {
+LayerNormProblem layer_norm_problem(Lowering& lowering, const Node& node) {
+  const LayerNorm& norm = *node.as<LayerNorm>();
   const MatrixView x = normalised_rows(lowering, node, node.inputs[0], norm.axis);
   LayerNormProblem problem{norm, x, normalised_rows(lowering, node, node.inputs[1], norm.axis)};
   if (!is_filled_with(lowering.graph(), node.inputs[2], 0))
@@ -147,8 +160,26 @@ void lower_layer_norm(Lowering& lowering, const Node& node, const LayerNorm& nor
   }
   if (!rows) internal_error("a row-major tensor takes any shape");
   problem.y = {*rows, norm.axis};
-  const Layer& layer = lowering.layer_of(node);
+  return problem;
+}
+
+void add_layer_norm(Lowering& lowering, const Layer& layer, const LayerNormProblem& problem) {
   lowering.add_job(layer, layer_norm_candidates(problem, layer.bytes, lowering.storage(), lowering.target()));
+}
+
+Obstacle lower_quantized_norm(Lowering& lowering, const Node& node, const LaterCodes& codes) {
+  const Graph& graph = lowering.graph();
+  LayerNormProblem problem = layer_norm_problem(lowering, node);
+  const std::optional<View> rows = reshaped(codes.view, problem.x.view.type.shape);
+  if (!rows) return "the codes are wanted in another layout";
+  problem.codes = {*rows, problem.op.axis};
+  problem.codes->view.watch = codes.view.watch;
+  problem.writes_y = !graph.only_user(node.output());
+  Layer layer = lowering.layer_of(node);
+  lowering.absorb(layer, graph.node(codes.node), node.output());
+  if (problem.writes_y) layer.bytes += optimum_bytes(graph, node.output());
+  add_layer_norm(lowering, layer, problem);
+  return std::nullopt;
 }
 
 bool has_short_rows(const Graph& graph, const Node& node) {
@@ -183,7 +214,18 @@ void lower_rows(Lowering& lowering, const Node& node) {
   else if (runs_by_channels(lowering, node))
     lower_group_norm(lowering, node);
   else
-    lower_layer_norm(lowering, node, *node.as<LayerNorm>());
+    add_layer_norm(lowering, lowering.layer_of(node), layer_norm_problem(lowering, node));
+}
+
+void propose_quantized_norms(Lowering& lowering) {
+  for (const NodeId id : lowering.order()) {
+    const Node& node = lowering.graph().node(id);
+    if (node.as<LayerNorm>() == nullptr || !lowering.has_jobs(node) || runs_by_channels(lowering, node))
+      continue;
+    if (const std::optional<LaterCodes> codes = later_codes(lowering, node.output()))
+      lowering.propose(kQuantizedNorm, id, {id, codes->node},
+                       [&] { return lower_quantized_norm(lowering, node, *codes); });
+  }
 }
 
 }  // namespace pumice::cuda
