@@ -71,7 +71,7 @@ class Comparison:
 
     def make_workers(self) -> Workers:
         modules = ["prepare", "seeded", "torch.onnx", *(["peer"] if self.peer_count else [])]
-        modules += sorted({zoo.MODELS[row.build.model].module() for row in self.rows})
+        modules += sorted({zoo.entry(row.build.model).module() for row in self.rows})
         environment = {
             "TORCHINDUCTOR_CACHE_DIR": str(self.args.work.resolve() / "caches/inductor"),
             # With one thread, Inductor starts no processes of its own, each of which would import PyTorch.
@@ -117,8 +117,8 @@ class Comparison:
         return Peer(job, rows[0].peer)
 
     def prepare(self, rows: list[Row], peers: list[Peer]) -> None:
-        rows = sorted(rows, key=lambda row: -zoo.MODELS[row.build.model].effort)
-        peers = sorted(peers, key=lambda peer: -zoo.MODELS[peer.job.model].effort)
+        rows = sorted(rows, key=lambda row: -zoo.entry(row.build.model).effort)
+        peers = sorted(peers, key=lambda peer: -zoo.entry(peer.job.model).effort)
         needs = grouped(rows, lambda row: files_of(row.build, self.args.work))
         cores = self.args.threads
         threads = max(1, cores // len(needs))

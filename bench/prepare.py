@@ -38,12 +38,12 @@ class ModelFiles:
 
     def shape_arguments(self, batch: int) -> list[str]:
         """The values of `pumice`'s --shape."""
-        inputs = zoo.MODELS[self.name].inputs
+        inputs = zoo.entry(self.name).inputs
         return [f"{each.name}={'x'.join(map(str, (batch, *each.shape)))}" for each in inputs]
 
     def input_arguments(self, batch: int) -> list[str]:
         """The values of `pumice`'s --input. The files are written when they are first asked for."""
-        paths = {each.name: self.path(f".{batch}.{each.name}.npy") for each in zoo.MODELS[self.name].inputs}
+        paths = {each.name: self.path(f".{batch}.{each.name}.npy") for each in zoo.entry(self.name).inputs}
         for name, path in paths.items():
             if not path.exists():
                 with replacing(path) as partial:

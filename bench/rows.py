@@ -112,8 +112,7 @@ def kind_of(word: str) -> str:
 
 def builds_of_model(model: str, words: Sequence[str], defaults: Choices) -> list[Build]:
     """The words replace the defaults of their kinds."""
-    if model not in zoo.MODELS:
-        raise ValueError(f'the zoo has no "{model}"; it has {", ".join([*zoo.GROUPS, *zoo.MODELS])}')
+    large_batch = zoo.entry(model).large_batch
 
     def chosen(kind: str) -> Sequence[str]:
         return [word for word in words if kind_of(word) == kind] or getattr(defaults, kind)
@@ -123,7 +122,7 @@ def builds_of_model(model: str, words: Sequence[str], defaults: Choices) -> list
         floats = [precision for precision, _ in forms if "8" not in precision]
         forms += [("int8", "dense"), *itertools.product(floats, ("sparse", "sparse-off"))]
     return [
-        Build(model, zoo.MODELS[model].large_batch if batch == "large" else int(batch), *form, target)
+        Build(model, large_batch if batch == "large" else int(batch), *form, target)
         for batch, target, form in itertools.product(chosen("batches"), chosen("targets"), forms)
     ]
 

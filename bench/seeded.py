@@ -20,7 +20,7 @@ def random_values(described: zoo.Input, batch: int) -> torch.Tensor:
 
 
 def inputs(name: str, batch: int, device: str = "cpu") -> dict[str, torch.Tensor]:
-    return {each.name: random_values(each, batch).to(device) for each in zoo.MODELS[name].inputs}
+    return {each.name: random_values(each, batch).to(device) for each in zoo.entry(name).inputs}
 
 
 def prune_two_of_four(weight: torch.Tensor) -> None:
@@ -34,7 +34,7 @@ def prune_two_of_four(weight: torch.Tensor) -> None:
 def make(name: str, sparse: bool = False, device: str = "cpu") -> nn.Module:
     """An eval-mode model with realistic activation ranges and no all-zero layer. It resets the seed."""
     torch.manual_seed(0)
-    entry = zoo.MODELS[name]
+    entry = zoo.entry(name)
     model = pkgutil.resolve_name(entry.constructor)(**entry.options).eval()
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):

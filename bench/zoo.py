@@ -91,9 +91,26 @@ MODELS = WIDE | {
 GROUPS = {"wide": WIDE, "all": MODELS}
 
 
+def entry(name: str) -> Entry:
+    """Besides the zoo's own names, LIBRARY.NAME is any model of timm, torchvision or transformers."""
+    library, _, own_name = name.partition(".")
+    if library == "timm":
+        return from_timm(own_name, 3)
+    if library == "torchvision":
+        return Entry("torchvision.models:get_model", image(), 64, 3, {"name": own_name})
+    if library == "transformers":
+        return Entry("networks.hugging_face:text_model", text(256), 32, 3, {"model_type": own_name})
+    if name not in MODELS:
+        raise ValueError(
+            f'the zoo has no "{name}"; it has {", ".join([*GROUPS, *MODELS])}, '
+            "and timm.NAME, torchvision.NAME and transformers.MODEL_TYPE"
+        )
+    return MODELS[name]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Writes a benchmark model as ONNX.")
-    parser.add_argument("name", choices=MODELS)
+    parser.add_argument("name")
     parser.add_argument("batch", type=int)
     parser.add_argument("output", type=Path)
     parser.add_argument("--sparse", action="store_true", help="with 2:4 weights")

@@ -3,6 +3,9 @@
 import torch
 from torch import nn
 from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForTextEncoding,
     BertConfig,
     BertModel,
     LlamaConfig,
@@ -30,6 +33,13 @@ class FirstOutput(nn.Module):
 
 def bert_base() -> nn.Module:
     return FirstOutput(BertModel(BertConfig(vocab_size=VOCABULARY)), "input_ids", "attention_mask")
+
+
+def text_model(model_type: str) -> nn.Module:
+    """The default configuration of that type, with a small vocabulary. Of a translator it is the encoder."""
+    config = AutoConfig.for_model(model_type, vocab_size=VOCABULARY, use_cache=False)
+    maker = AutoModelForTextEncoding if config.is_encoder_decoder else AutoModel
+    return FirstOutput(maker.from_config(config), "input_ids", "attention_mask")
 
 
 def llama_prefill() -> nn.Module:
