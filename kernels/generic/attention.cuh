@@ -18,7 +18,7 @@ struct RunningSoftmax {
   }
   // While every key has been masked there is nothing to subtract.
   DEVICE float weight_of(float score) const {
-    return __expf(score - (largest == lowest<float>() ? 0 : largest));
+    return fast_exp2(1.44269504f * (score - (largest == lowest<float>() ? 0 : largest)));
   }
 };
 

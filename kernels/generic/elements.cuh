@@ -88,6 +88,30 @@ struct Packed {
       if (lane < count) to[lane * stride] = get(lane);
   }
 
+  // The same for neighbours, in aligned pieces of whole words. `count` is a multiple of their lanes.
+  template <int PieceLanes>
+  DEVICE void load_pieces(const T* from, int count) {
+    constexpr int kPieceWords = PieceLanes * kSize / 4;
+#pragma unroll
+    for (int lane = 0; lane < Lanes; lane += PieceLanes)
+      if (lane < count) {
+        const auto piece = *reinterpret_cast<const Words<kPieceWords>*>(from + lane);
+#pragma unroll
+        for (int i = 0; i < kPieceWords; ++i) word[lane * kSize / 4 + i] = piece.word[i];
+      }
+  }
+  template <int PieceLanes>
+  DEVICE void store_pieces(T* to, int count) const {
+    constexpr int kPieceWords = PieceLanes * kSize / 4;
+#pragma unroll
+    for (int lane = 0; lane < Lanes; lane += PieceLanes) {
+      Words<kPieceWords> piece;
+#pragma unroll
+      for (int i = 0; i < kPieceWords; ++i) piece.word[i] = word[lane * kSize / 4 + i];
+      if (lane < count) *reinterpret_cast<Words<kPieceWords>*>(to + lane) = piece;
+    }
+  }
+
   DEVICE T get(int lane) const {
     if constexpr (kSize == 8) {
       return bit_cast<T>(word[2 * lane] | u64(word[2 * lane + 1]) << 32);

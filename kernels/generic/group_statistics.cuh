@@ -40,16 +40,16 @@ struct GroupStatistics {
 #pragma unroll 1
     for (int first = share.begin + row; first < share.end; first += kAtOnce * kRows) {
       // Loads past the end repeat the last, so that none needs a branch.
-      float values[kAtOnce][P::kLanes];
+      Packed<typename P::Held, P::kLanes> values[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i)
-        p.read_x(values[i], image * p.pixels + minimum(first + i * kRows, share.end - 1), channel,
-                 kChannels - channel, 0);
+        values[i] = p.template packed_x<typename P::Held>(
+            image * p.pixels + minimum(first + i * kRows, share.end - 1), channel, kChannels - channel);
 #pragma unroll
       for (int i = 0; i < kAtOnce * P::kLanes; ++i) {
         const int l = i % P::kLanes;
         const float distance =
-            first + i / P::kLanes * kRows < share.end ? values[i / P::kLanes][l] - origins[l] : 0;
+            first + i / P::kLanes * kRows < share.end ? widen(values[i / P::kLanes].get(l)) - origins[l] : 0;
         moments[l].sum += distance;
         moments[l].squares = fmaf(distance, distance, moments[l].squares);
       }

@@ -37,8 +37,8 @@ struct Row {
     for (int v = 0; v < P::kVectors; ++v) {
       if (!exists || start_of(v) >= p.length) continue;
       finish(values[v], v);
-      if constexpr (requires { p.y; }) p.write_y(values[v], row, start_of(v), p.length - start_of(v));
-      if constexpr (requires { p.codes; }) {
+      if constexpr (P::kWritesY) p.write_y(values[v], row, start_of(v), p.length - start_of(v));
+      if constexpr (P::kWritesCodes) {
         const auto stored = pack<typename P::Unquantized>(values[v]);
 #pragma unroll
         for (int lane = 0; lane < kLanes; ++lane) values[v][lane] = widen(stored.get(lane));

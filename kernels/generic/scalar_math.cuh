@@ -119,7 +119,7 @@ DEVICE To convert(From x) {
 }
 
 // The fast exponential and quotient are within a few units in the last place, where this is not flat.
-DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+DEVICE float sigmoid(float x) { return fast_reciprocal(1 + fast_exp2(-1.44269504f * x)); }
 DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 template <class T>
 DEVICE T softplus(T x) {
@@ -146,10 +146,20 @@ template <class T>
 DEVICE T gelu_tanh(T x) {
   return x * sigmoid(x * (T(1.5957691216057308) + T(0.07135481627260025) * x * x));
 }
-template <class T>
-DEVICE T hard_swish(T x) {
-  return x * minimum(maximum(x * T(1.0 / 6) + T(0.5), T(0)), T(1));
+// These three are for results that are rounded to 16 bits or fewer. An activation is most of a narrow layer's
+// instructions, and they take half as many. They are within 3e-5 times |x|.
+DEVICE float rounded_silu(float x) { return fmaf(0.5f * x, fast_tanh(0.5f * x), 0.5f * x); }
+DEVICE float rounded_gelu(float x) {
+  const float a = fminf(fabs(x), 8.0f);
+  const float logarithm =
+      fmaf(fmaf(fmaf(fmaf(4.72622e-3f, a, -4.808451e-2f), a, -0.4620522f), a, -1.15057402f), a, -1);
+  return fmaf(-a, fast_exp2(logarithm), maximum(x, 0.0f));
 }
+DEVICE float rounded_gelu_tanh(float x) {
+  return fmaf(0.5f * x, fast_tanh(x * fmaf(x * x, 3.56774081e-2f, 0.797884561f)), 0.5f * x);
+}
+DEVICE float hard_swish(float x) { return x * __saturatef(fmaf(x, 1.0f / 6, 0.5f)); }
+DEVICE double hard_swish(double x) { return x * minimum(maximum(x / 6 + 0.5, 0.0), 1.0); }
 template <class T>
 DEVICE T leaky_relu(T x, T slope) {
   return x < T(0) ? x * slope : x;

@@ -62,6 +62,16 @@ DEVICE float fast_exp2(float x) {
   return x;
 }
 
+DEVICE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+// It is one instruction, and good to about five digits.
+DEVICE float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 template <bool Relu>
 DEVICE u32 pack_halves(float low, float high) {
   u32 word;

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "generic/block.cuh"
+#include "generic/input_scaling.cuh"
 #include "generic/output_batch.cuh"
 #include "sm80/packed_codes.cuh"
 
@@ -88,7 +89,6 @@ struct PixelLoader {
   // factor with no offset differs from image to image.
   DEVICE void finish_loading(char* stage, int step) const {
     if constexpr (P::kScalesInput) {
-      constexpr u32 kMinusZeros = 0x80008000;
       constexpr int kFactors = P::kHasInputOffset ? 1 : kRows;
       const int channel = 8 * (step * kColumns + threadIdx.x % kColumns),
                 count = p.channel_bytes / 2 - channel;
@@ -99,16 +99,8 @@ struct PixelLoader {
       if constexpr (P::kHasInputOffset) offsets = p.template packed_offset<Half>(0, channel, count);
       wait_for_copies<P::kStages - 2>();
       copy_rows(0, [&](int i, u32 at) {
-        Words<4> chunk = *reinterpret_cast<Words<4>*>(stage + at);
-#pragma unroll
-        for (int j = 0; j < 4; ++j) {
-          const u32 scaled =
-              multiply_add_halves<P::kHasInputRelu>(chunk.word[j], factors[i % kFactors].word[j],
-                                                    P::kHasInputOffset ? offsets.word[j] : kMinusZeros);
-          chunk.word[j] =
-              P::kShowsInputInfinities ? multiply_add_halves<false>(chunk.word[j], 0, scaled) : scaled;
-        }
-        *reinterpret_cast<Words<4>*>(stage + at) = chunk;
+        Words<4>& chunk = *reinterpret_cast<Words<4>*>(stage + at);
+        chunk = scaled_input<P>(chunk, factors[i % kFactors], offsets);
       });
     } else {
       wait_for_copies<P::kStages - 2>();

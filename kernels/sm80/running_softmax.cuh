@@ -111,7 +111,7 @@ struct RunningSoftmax {
     if constexpr (!P::kFoldsScale) return masked_score(score * p.scale, mask);
     // A mask that is finite, or that does not hide its key, must stay so.
     const float unscaled =
-        mask <= kHiddenScore ? mask : maximum(mask * __fdividef(1, p.scale), kHiddenScore / 2);
+        mask <= kHiddenScore ? mask : maximum(mask * fast_reciprocal(p.scale), kHiddenScore / 2);
     return mask <= kReplacingMask ? unscaled : score + unscaled;
   }
 
@@ -299,7 +299,7 @@ struct RunningSoftmax {
 #pragma unroll
     for (int r = 0; r < 2 * RowTiles; ++r) {
       const float total = softmax_divisor<P>(team_sum<4>(totals[r]), largest[r]);
-      const float inverse = p.keys > 0 ? __fdividef(1, total) : 0;
+      const float inverse = p.keys > 0 ? fast_reciprocal(total) : 0;
 #pragma unroll
       for (int n = 0; n < ValueGroups; ++n) {
         float results[2] = {sum_at(r, 2 * n) * inverse, sum_at(r, 2 * n + 1) * inverse};

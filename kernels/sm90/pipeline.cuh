@@ -12,8 +12,12 @@
 // columns beside it too, one stage serves the whole filter. Weights that a block uses for all its tiles may
 // be resident: they lie before the ring, whose stages then hold only pixels. Two blocks with the same
 // pixels may be paired: each fetches half of them, for both.
+//
+// Where the input is scaled, its factors follow the pixels in each stage, and the consumers scale the pixels
+// in place before they multiply them.
 #pragma once
 
+#include "generic/input_scaling.cuh"
 #include "generic/output_batch.cuh"
 #include "ptx/hopper.cuh"
 
@@ -152,6 +156,54 @@ struct Pipeline {
     if constexpr (kBytes > 0) load_bytes(stage_address(stage), from, kBytes, bar.loaded[stage]);
   }
 
+  DEVICE void load_factors(int stage, const Tile& tile, int step) {
+    const u32 to = stage_address(stage) + P::kFactorsOffset;
+    const int channel = step * (P::kRowBytes / 2),
+              image = P::kFactorsVary ? u32(tile.pixel) / p.image_pixels : 0;
+    load_box(to, p.factor, channel, image, 0, bar.loaded[stage]);
+    if constexpr (P::kHasInputOffset) load_box(to + 1024, p.offset, channel, 0, 0, bar.loaded[stage]);
+  }
+
+  // A thread keeps to 8 channels, so it reads their factors again only in another image.
+  DEVICE void scale_pixels(int stage, const Tile& tile, int consumer) const {
+    constexpr int kThreads = P::kPingPong ? 128 : 128 * P::kConsumers, kChunks = P::kRowBytes / 16;
+    constexpr int kRowsAtOnce = kThreads / kChunks,
+                  kPasses = (P::kTilePixels + kRowsAtOnce - 1) / kRowsAtOnce, kBatch = 4;
+    char* start = shared_memory() + P::kResidentBytes + stage * p.stage_bytes;
+    const u32 column = threadIdx.x % kChunks * 16, first_row = threadIdx.x % kThreads / kChunks;
+    const auto chunk_at = [&](u32 offset, u32 row) -> Words<4>& {
+      return *reinterpret_cast<Words<4>*>(start + offset +
+                                          swizzle(row * P::kRowBytes + column, P::kRowBytes));
+    };
+    const auto exists = [&](int pass) {
+      return pass < kPasses &&
+             ((pass + 1) * kRowsAtOnce <= P::kTilePixels || first_row + pass * kRowsAtOnce < P::kTilePixels);
+    };
+    Words<4> factors = chunk_at(P::kFactorsOffset, 0), offsets{};
+    if constexpr (P::kHasInputOffset) offsets = chunk_at(P::kFactorsOffset + 1024, 0);
+    u32 image = 0;
+#pragma unroll
+    for (int first = 0; first < kPasses; first += kBatch) {
+      Words<4> chunks[kBatch] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        if (exists(first + i)) chunks[i] = chunk_at(P::kPixelOffset, first_row + (first + i) * kRowsAtOnce);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (!exists(first + i)) continue;
+        const u32 row = first_row + (first + i) * kRowsAtOnce;
+        if constexpr (P::kFactorsVary) {
+          const u32 own = (u32(tile.pixel) % p.image_pixels + row) / p.image_pixels;
+          if (own != image) factors = chunk_at(P::kFactorsOffset, own);
+          image = own;
+        }
+        chunk_at(P::kPixelOffset, row) = scaled_input<P>(chunks[i], factors, offsets);
+      }
+    }
+    fence_for_async_reads();
+    sync_threads(1 + (P::kPingPong ? consumer : 0), kThreads);
+  }
+
   // One thread. It runs ahead across tiles, as far as the ring allows.
   DEVICE void produce() {
     prefetch(p.input);
@@ -181,6 +233,7 @@ struct Pipeline {
         }
         pixels.load_next(stage_address(stage.index) + P::kPixelOffset + first_fetched() * P::kRowBytes,
                          bar.loaded[stage.index]);
+        if constexpr (P::kScalesInput) load_factors(stage.index, tile, first_step() + step);
       }
     }
     // The other block's consumers must find these barriers still here.
@@ -230,7 +283,8 @@ struct Pipeline {
   }
 
   // `is_last` says that they are the last steps of the tile.
-  DEVICE void multiply_steps(Sums& d, Ring& stage, int consumer, int first, int count, bool is_last) {
+  DEVICE void multiply_steps(Sums& d, Ring& stage, const Tile& tile, int consumer, int first, int count,
+                             bool is_last) {
     // wgmma.sp reads its metadata register while it runs, and ptxas does not protect it: loading the next
     // stage's under a wgmma in flight gives wrong sums. Stacked stages are too few to hold two.
     constexpr bool kDrain = P::kSparse || P::kStackedTaps > 1;
@@ -239,6 +293,7 @@ struct Pipeline {
 #pragma unroll 1
     for (int step = 0; step < count; ++step, previous = stage.index, stage.next()) {
       bar.loaded[stage.index].wait(stage.lap);
+      if constexpr (P::kScalesInput) scale_pixels(stage.index, tile, consumer);
       const u32 at = stage_address(stage.index);
       multiply_stage(d, P::kResidentBytes > 0 ? memory + (first + step) * P::kWeightBytes : at,
                      at + P::kPixelOffset, first_block(consumer), step > 0);
@@ -251,9 +306,9 @@ struct Pipeline {
     pin(d);
   }
 
-  DEVICE void multiply(Sums& d, Ring& stage, int consumer) {
+  DEVICE void multiply(Sums& d, Ring& stage, const Tile& tile, int consumer) {
     if constexpr (P::kPromotedSteps == 0) {
-      multiply_steps(d, stage, consumer, 0, steps(), true);
+      multiply_steps(d, stage, tile, consumer, 0, steps(), true);
     } else {
       // wgmma keeps only 14 bits of its FP8 sums, so every few steps they are added to true FP32 ones.
       constexpr int kRegisters = P::kTilePixels / 2;
@@ -264,7 +319,7 @@ struct Pipeline {
         Sums part;
         define_sums(part);
         const int left = steps() - first;
-        multiply_steps(part, stage, consumer, first, minimum(left, P::kPromotedSteps),
+        multiply_steps(part, stage, tile, consumer, first, minimum(left, P::kPromotedSteps),
                        left <= P::kPromotedSteps);
 #pragma unroll
         for (int i = 0; i < P::kBlocks * kRegisters; ++i)
@@ -287,7 +342,7 @@ struct Pipeline {
       define_sums(d);
       // Without turns, a consumer more than a lap ahead would mistake an old phase for its own.
       if (P::kPingPong) bar.turn[consumer].wait(turn);
-      multiply(d, stage, consumer);
+      multiply(d, stage, tile, consumer);
       if (P::kPingPong) stage.skip(steps());
       output.finish(d, prepared, tile, consumer);
     }

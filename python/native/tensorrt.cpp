@@ -56,7 +56,7 @@ void bind_tensorrt(nb::module_& module) {
         return tensorrt::wait_if_own_context(gpu, reinterpret_cast<void*>(stream));
       },
       nb::call_guard<nb::gil_scoped_release>());
-  module.attr("OWN_CONTEXT_NOTICE") = std::string(tensorrt::kOwnContextNotice);
+  module.def("own_context_notice", [] { return std::string(tensorrt::kOwnContextNotice); });
   module.def("needs_wider_engine", [](const std::string& id) { return tensorrt::needs_wider_engine(id); });
   module.def("tensorrt_keywords", &keywords_for, nb::arg("int8"), nb::arg("fp16"), nb::arg("bf16"),
              nb::arg("tf32"), nb::arg("sparse_weights"), nb::arg("level"), nb::arg("gpu").none());

@@ -33,6 +33,8 @@ struct Value {
   std::optional<Tensor> constant;
   /// The build made it Float16, where the model has Float32. So an overflow in it is a wrong answer.
   bool is_narrowed = false;
+  /// It is the result of a product that needs no more digits than FP16 has, whatever range it needs.
+  bool allows_tf32 = false;
   OverflowWatch watch = OverflowWatch::None;
 };
 

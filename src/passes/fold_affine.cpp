@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/half_range.h"
 #include "passes/rewrites.h"
 #include "passes/rewriting.h"
 
@@ -103,14 +104,19 @@ ScaledWeights scale_real_weights(const Graph& graph, const Node& node,
   const Type& type = graph.type(node.inputs[1]);
   const Tensor weights = decoded_constant(graph, node.inputs[1]).clone();
   const std::span<float> values = weights.elements<float>();
-  float largest = 0;
+  float largest = 0, largest_before = 0;
   for_each_filter_stretch(graph, node, [&](std::int64_t channel, std::int64_t first, std::int64_t last) {
     for (std::int64_t i = first; i < last; ++i) {
+      largest_before = std::max(largest_before, std::fabs(values[i]));
       values[i] = static_cast<float>(values[i] * affines[channel].scale);
       largest = std::max(largest, std::fabs(values[i]));
     }
   });
   if (type.element == DataType::BFloat16) return {weights, {}};
+  // A layer scale can be a millionth. As a step of its own, it leaves the product fit for FP16.
+  if (largest > 0 && largest < kSmallestNormalHalf && largest_before >= kSmallestNormalHalf)
+    return {.obstacle =
+                fmt::format("the largest weight would be {:.2g}, which is too small for FP16", largest)};
   if (!std::isfinite(to_floats(encode(float_tensor({}, {&largest, 1}), type))[0]))
     return {.obstacle =
                 fmt::format("a weight would be {}, beyond the range of {}", largest, name_of(type.element))};

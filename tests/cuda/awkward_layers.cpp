@@ -18,6 +18,8 @@ const std::vector<AwkwardLayer>& awkward_layers() {
       {"planar_pairs", {3, 32, 7, 10}, {85, {{3}}}, FloatOutput},
       {"many_tiles", {17, 40, 57, 55}, {72, {{3}}}, Residual},
       {"depthwise", {2, 68, 11, 13}, {68, {{3}}, 68}, Residual},
+      {"depthwise_7x7", {3, 44, 9, 23}, {44, {{7}}, 44}},
+      {"depthwise_even_filter", {3, 24, 18, 35}, {24, {{3, 4}, {2}}, 24}, Residual},
       {"depthwise_strided", {3, 13, 12, 9}, {13, {{5, 3}, {2}, {1, 2}}, 13}},
       {"chain_narrow", {11, 40, 57, 55}, {328, {{1}}}, Chain, {52, {{1}}}},
       {"chain_wide", {11, 16, 57, 55}, {400, {{1}}}, Chain, {140, {{1}}}},

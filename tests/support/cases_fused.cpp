@@ -138,7 +138,7 @@ void add_decoding_steps(Cases& cases) {
   cases.product("fused_rms_norm_of_few_rows", step(1096, 24, false)).shapes = {{2}};
   cases.exact("fused_rms_norm_of_few_rows_bf16", step(72, 40, false)).precisions = {Precision::Bf16};
   // The mask hides both ends of the cache, so that some blocks have no keys.
-  cases.real("tiled_attention_of_one_token", [](GraphBuilder& g) -> Values {
+  Case& one_token = cases.real("tiled_attention_of_one_token", [](GraphBuilder& g) -> Values {
     constexpr std::int64_t kKeys = 1100;
     Tensor mask = random_tensor(DataType::Float32, {2, 1, 1, kKeys});
     std::fill_n(&mask.elements<float>()[700], 750, Attention::kHiddenScore);
@@ -147,6 +147,7 @@ void add_decoding_steps(Cases& cases) {
     return {
         g.node(Attention{0.5F}, {g.input({2, 6, 1, 32}, DataType::Float16), keys, values, g.constant(mask)})};
   });
+  one_token.precisions = {Precision::Fp16};
 }
 
 /// The first norm's result is a residual too, and the second's is only quantized.
@@ -158,9 +159,10 @@ Values quantized_encoder(GraphBuilder& g) {
     return g.linear(g.qdq(x, 0.03F), columns, {.quantized = true});
   };
   const ValueId x = normalised(g.input({2, 19, 48}));
-  const ValueId heads = split_heads(g, coded(x, 48), 16);
+  const ValueId heads = split_heads(g, g.input({2, 19, 48}), 16);
   const ValueId mixed = g.transpose(g.node(Attention{0.25F}, {heads, heads, heads}), {0, 2, 1, 3});
-  return {coded(normalised(g.add(coded(g.reshape(mixed, {2, 19, 48}), 48), x)), 10)};
+  return {g.add(coded(x, 48), x), g.add(coded(g.reshape(mixed, {2, 19, 48}), 48), x),
+          coded(normalised(g.input({2, 19, 48})), 10)};
 }
 
 void add_convolutions(Cases& cases) {
@@ -195,9 +197,35 @@ void add_convolutions(Cases& cases) {
     for (const std::int64_t filters : {8, 8, 5}) features.push_back(g.conv(g.relu(squeezed()), {filters}));
     return {squeezed()};
   });
+  cases
+      .product("fused_gate_of_several_steps",
+               [](GraphBuilder& g) -> Values {
+                 const ValueId x = g.conv(g.input({g.symbol("batch", 1, 9, 9), 8, 7, 7}), {264, {{1}}});
+                 const ValueId gate = g.op(ScalarOp::Sigmoid, {g.conv(g.global_mean(x), {264, {{1}}})});
+                 return {g.conv(g.relu(g.conv(g.mul(x, gate), {136, {{1}}})), {8, {{1}}})};
+               })
+      .shapes = {{9}, {2}};
+  cases.real("fused_response_norm", [](GraphBuilder& g) -> Values {
+    const ValueId x = g.input({2, 9, 7, 24});
+    const ValueId norm = g.op(ScalarOp::Sqrt, {g.reduce(g.mul(x, x), Reducer::Sum, {1, 2})});
+    return {g.mul(x, norm)};
+  });
+  cases.real("fused_split_attention", [](GraphBuilder& g) -> Values {
+    const ValueId weighed = g.mul(g.input({3, 2, 16, 5, 6}), g.input({3, 2, 16, 1, 1}));
+    return {g.reshape(g.reduce(weighed, Reducer::Sum, {1}), {3, 16, 5, 6})};
+  });
+  cases.real("fused_pool_and_residual", [](GraphBuilder& g) -> Values {
+    const ValueId x = g.input({2, 16, 9, 7});
+    return {g.add(g.op(ScalarOp::Sub, {g.mean_pool(x, {{3}}), x}), g.input({2, 16, 9, 7}))};
+  });
+  cases.product("norm_across_transposed_rows", [](GraphBuilder& g) -> Values {
+    const ValueId x = g.transpose(g.input({3, 136, 84}), {0, 2, 1});
+    const ValueId normalised = g.node(LayerNorm{2, 1e-5F}, {x, g.random({136}, 0.5, 1), g.random({136})});
+    return {g.linear(g.transpose(normalised, {0, 2, 1}), 8)};
+  });
   cases.product("fused_mean_of_large_image", [](GraphBuilder& g) -> Values {
-    const ValueId x = g.transpose(g.input({1, 90, 71, 24}, DataType::Float16), {0, 3, 1, 2});
-    return {g.conv(g.global_mean(g.relu(x)), {6, {{1}}})};
+    const ValueId x = g.transpose(g.input({1, 180, 171, 24}, DataType::Float16), {0, 3, 1, 2});
+    return {g.conv(g.global_mean(x), {6, {{1}}})};
   });
   cases.product("fused_transposed_convolutions", [](GraphBuilder& g) -> Values {
     const ValueId skip = g.conv(g.input({2, 8, 10, 6}), {8});

@@ -227,7 +227,7 @@ class IExecutionContext(ApiObject):
 
     def _warn_of_own_context(self) -> None:
         if not self._has_warned:
-            self._logger.log(Severity.WARNING, _native.OWN_CONTEXT_NOTICE)
+            self._logger.log(Severity.WARNING, _native.own_context_notice())
         self._has_warned = True
 
     def _ready_runner(self) -> pumice.Context:

@@ -89,6 +89,7 @@ class DigitAnalysis {
     for (const NodeId id : reversed(order)) visit(graph.node(id));
     for (int index = 0; index < graph.value_count(); ++index) {
       const Demands demands = demands_[index] & (holds_input_[index] ? ~Demands{0} : ~kMask);
+      needs_[index].needs_digits |= demands != 0 && needs_[index].binds_products();
       if (demands != 0 && needs_[index].kind == WidthNeed::Kind::None && !graph.constant(ValueId{index}))
         needs_[index] = {WidthNeed::Kind::Stored, reason_for(demands)};
     }
@@ -213,6 +214,7 @@ class DigitAnalysis {
     if (wanted == 0 || !is_float(graph_.type(weights).element)) return;
     WidthNeed& need = needs_[static_cast<int>(weights)];
     if (!need.binds_products()) need = {WidthNeed::Kind::Digits, reason_for(wanted)};
+    need.needs_digits = true;
     // Nothing cancels in a bank of filters with no negative weight, so its small sums have small terms.
     const bool only_adds =
         (wanted & kSmallParts) != 0 && graph_.constant(weights) != nullptr &&

@@ -92,11 +92,15 @@ class HalfAssigner {
     const auto wide = std::ranges::find_if(factors, [&](ValueId factor) {
       return need(factor).binds_products() && holds_for(id, need(factor));
     });
+    const bool needs_digits = std::ranges::any_of(
+        factors, [&](ValueId factor) { return need(factor).needs_digits && holds_for(id, need(factor)); });
+    graph_.value(graph_.node(id).output()).allows_tf32 = !needs_digits;
     if (wide == factors.end()) return false;
     const WidthNeed cause = need(*wide);
     graph_.origin(id).record(kFp16Range.declined(
-        fmt::format("it multiplies in FP32, because {} {}",
-                    cause.kind == WidthNeed::Kind::Digits ? "it" : value_text(graph_, *wide), cause.why)));
+        fmt::format("it multiplies in FP32, because {} {}{}",
+                    cause.kind == WidthNeed::Kind::Digits ? "it" : value_text(graph_, *wide), cause.why,
+                    needs_digits ? "" : "; a GPU that has TF32 uses that")));
     for (const ValueId other : factors)
       if (need(other).kind == WidthNeed::Kind::None)
         need(other) = {WidthNeed::Kind::Stored, "is read by a product in FP32", cause.is_certain};

@@ -24,8 +24,8 @@ constexpr WidthNeed kHoldsLargeConstant{WidthKind::Range,
                                         "depends on a constant beyond 65504, the largest FP16", true};
 constexpr WidthNeed kHoldsTinyWeights{WidthKind::Range, "is too small for FP16 to hold with any precision",
                                       true};
-constexpr WidthNeed kHoldsIndices{WidthKind::Index,
-                                  "is index arithmetic, and FP16 has whole numbers only to 2048"};
+constexpr WidthNeed kHoldsIndices{
+    WidthKind::Index, "is index arithmetic, and FP16 has whole numbers only to 2048", false, true};
 constexpr WidthNeed kBecomesIndices{WidthKind::Stored,
                                     "becomes indices or selects boxes, where rounding changes the answer"};
 constexpr WidthNeed kHoldsEpsilon{WidthKind::Stored, "depends on a constant too small for FP16"};
@@ -41,7 +41,14 @@ constexpr WidthNeed kGrowingResidual{
     WidthKind::Stored, "is a residual sum that only norms read, and nothing keeps it below 65504"};
 
 WidthNeed wider_need(WidthNeed a, WidthNeed b) {
-  return std::pair(b.kind, b.is_certain) > std::pair(a.kind, a.is_certain) ? b : a;
+  WidthNeed wider = std::pair(b.kind, b.is_certain) > std::pair(a.kind, a.is_certain) ? b : a;
+  wider.needs_digits = a.needs_digits || b.needs_digits;
+  return wider;
+}
+
+bool is_tiny(WidthNeed need) {
+  return need.kind == WidthKind::Range && (need.why == kHoldsTinyWeights.why ||
+                                           need.why == kMeasuredSmall.why || need.why == kProbedSmall.why);
 }
 WidthNeed only_stored(WidthNeed need) { return {std::min(need.kind, WidthKind::Stored), need.why}; }
 bool is_beyond_half(double x) { return std::isfinite(x) && std::fabs(x) > kLargestHalf; }
@@ -129,9 +136,9 @@ class WidthAnalysis {
     if (!range || !is_float(graph_.type(value).computed_as())) return deduced;
     const bool is_measured = range_of(graph_, value, ranges_.measured).has_value();
     if (is_too_large_for_half(*range))
-      return is_measured ? kMeasuredLarge : wider_need(deduced, kProbedLarge);
+      return wider_need(is_measured ? kMeasuredLarge : deduced, is_measured ? deduced : kProbedLarge);
     if (is_too_small_for_half(*range))
-      return is_measured ? kMeasuredSmall : wider_need(deduced, kProbedSmall);
+      return wider_need(is_measured ? kMeasuredSmall : deduced, is_measured ? deduced : kProbedSmall);
     // Seeded inputs cannot overrule what the arithmetic suggests, but only what they themselves did.
     const bool is_overruled =
         is_measured || deduced.why == kProbedLarge.why || deduced.why == kProbedSmall.why;
@@ -162,6 +169,15 @@ class WidthAnalysis {
       need(node.output()) = wider_need(need(node.output()), kGrowingResidual);
   }
 
+  /// A sum of a few elements is no more likely to overflow than an Add.
+  bool is_short_sum(const Node& reduce) const {
+    constexpr std::int64_t kMostTerms = 8;
+    Dim terms = 1;
+    for (const std::int64_t axis : reduce.as<Reduce>()->axes)
+      terms = terms * graph_.type(reduce.inputs[0]).shape[axis];
+    return reduce.as<Reduce>()->reducer == Reducer::Sum && terms.upper_bound(graph_.symbols) <= kMostTerms;
+  }
+
   WidthNeed need_of_node(const Node& node) {
     if (node.as<Softmax>() || node.as<LayerNorm>() || node.as<Attention>()) return {};
     if (const auto* pointwise = node.as<Pointwise>()) return need_of_expr(node, pointwise->expr, {});
@@ -180,7 +196,8 @@ class WidthAnalysis {
       return kHoldsLargeConstant;
     const auto* reduce = node.as<Reduce>();
     const bool accumulates =
-        node.as<Cumulative>() || (reduce != nullptr && reduce->reducer <= Reducer::Product);
+        node.as<Cumulative>() ||
+        (reduce != nullptr && reduce->reducer <= Reducer::Product && !is_short_sum(node));
     return accumulates ? wider_need(inherited, kHoldsSums) : inherited;
   }
 
@@ -222,6 +239,10 @@ class WidthAnalysis {
       case ScalarOp::Sinh:
       case ScalarOp::Cosh: return kHoldsExponentials;
       case ScalarOp::Sqrt: return only_stored(a);
+      // A branch that is too small for FP16 is lost in a residual sum anyway.
+      case ScalarOp::Add:
+        return (is_tiny(a) && is_ordinary(b)) || (is_tiny(b) && is_ordinary(a)) ? WidthNeed{}
+                                                                                : combined_need(a, b);
       case ScalarOp::Pow:
         return right_is_number && std::fabs(right.real) < 1 ? only_stored(a) : kHoldsSquares;
       case ScalarOp::Mul: return first == last ? kHoldsSquares : combined_need(a, b);
@@ -248,6 +269,8 @@ class WidthAnalysis {
     return is_tamed ? WidthNeed{} : combined_need(a, b);
   }
 
+  static bool is_ordinary(const TermNeed& x) { return x.kind == WidthKind::None && !x.fixed; }
+
   static bool has_branch(const Expr& expr) {
     return std::any_of(expr.terms.begin(), expr.terms.end(), [](const Term& term) {
       return term.op == ScalarOp::Select || term.op == ScalarOp::Min;
@@ -257,7 +280,6 @@ class WidthAnalysis {
   /// Short of a Range, a need ends where the value meets an ordinary activation.
   static WidthNeed combined_need(const TermNeed& a, const TermNeed& b) {
     const WidthNeed widest = wider_need(a, b);
-    const auto is_ordinary = [](const TermNeed& x) { return x.kind == WidthKind::None && !x.fixed; };
     const bool adds_epsilon =
         (a.fixed && a.kind == WidthKind::Stored) || (b.fixed && b.kind == WidthKind::Stored);
     return widest.kind == WidthKind::Range || adds_epsilon || !(is_ordinary(a) || is_ordinary(b))

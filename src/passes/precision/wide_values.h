@@ -25,6 +25,8 @@ struct WidthNeed {
   /// It follows from a constant or from real data, and is no precaution. So no --layer-precision overrides
   /// it.
   bool is_certain = false;
+  /// FP16 has too few digits for it. Otherwise only the range is in question, and TF32 will do.
+  bool needs_digits = false;
 
   /// Rounding it to FP16, even inside a product, is not safe.
   bool binds_products() const { return kind >= Kind::Digits; }

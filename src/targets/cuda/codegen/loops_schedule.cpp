@@ -34,11 +34,12 @@ std::uint64_t axes_read_in_order(const LoopsProblem& problem, const Storage& sto
   return is_small ? 0 : found;
 }
 
-int widest_lanes(const LoopsProblem& problem, int axis) {
+int widest_lanes(const LoopsProblem& problem, int axis, const Storage& storage) {
   const View& output = problem.output;
   int narrowest = output.element_bytes();
   for (const View& input : problem.inputs)
-    if (input.type.count() == output.type.count()) narrowest = std::min(narrowest, input.element_bytes());
+    if (storage.optimum(input.type.count()) >= storage.optimum(output.type.count()))
+      narrowest = std::min(narrowest, input.element_bytes());
   int lanes = std::min(8, kVectorBytes / narrowest);
   const Dim extent = output.writable(axis);
   if (extent.is_static()) {
@@ -83,7 +84,7 @@ LoopsSchedule schedule_loops(const LoopsProblem& problem, const Storage& storage
       in_order != 0 && in_order % (std::uint64_t{1} << rank) == 0 && reduced >= 16;
   if (rank > 0 && !schedule.parts_are_neighbours) {
     schedule.vector_axis = static_cast<int>(schedule.order.back());
-    schedule.lanes = widest_lanes(problem, schedule.vector_axis);
+    schedule.lanes = widest_lanes(problem, schedule.vector_axis, storage);
     // In a transposition, a thread writes one vector and its neighbours read side by side.
     const auto read_axis =
         std::find(schedule.order.begin(), schedule.order.end(), std::countr_zero(in_order));

@@ -44,6 +44,15 @@ std::string write_address(KernelWriter& writer, const std::string& name, const M
   return step;
 }
 
+/// The most columns that can move at once where whole vectors cannot, as in heads that are 36 wide. It is 1
+/// unless they fill a word.
+int piece_lanes(const MatrixView& matrix, int lanes) {
+  for (int piece = lanes / 2; piece > 1 && piece * matrix.view.element_bytes() >= 4; piece /= 2)
+    if (matrix.has_vectors(piece) && matrix.columns().is_multiple_of(piece) && matrix.outer_column_axes == 0)
+      return piece;
+  return 1;
+}
+
 }  // namespace
 
 MatrixView::MatrixView(View whole, int column_axis, int outer_column_axes)
@@ -85,16 +94,21 @@ std::string watch_code(KernelWriter& writer, const View& view, std::string_view 
 
 void write_load(KernelWriter& writer, const std::string& name, const MatrixView& matrix, int lanes) {
   const std::string step = write_address(writer, name, matrix, "const ");
-  writer.member(fmt::format(
-      "DEVICE auto load_{0}(u32 row, int column, int count) const {{\n"
-      "    Packed<{1}, {2}> stored;\n    stored.{3}(address_of_{0}(row, column){4});\n    return stored;\n  "
-      "}}",
-      name, device_type(matrix.view.type.element), lanes, matrix.has_vectors(lanes) ? "load" : "gather",
-      matrix.has_vectors(lanes) ? "" : fmt::format(", {}, count", step)));
+  const int piece = piece_lanes(matrix, lanes);
+  const std::string load = matrix.has_vectors(lanes) ? "load(from)"
+                           : piece > 1 ? fmt::format("template load_pieces<{}>(from, count)", piece)
+                                       : fmt::format("gather(from, {}, count)", step);
+  writer.member(
+      fmt::format("DEVICE auto load_{0}(u32 row, int column, int count) const {{\n"
+                  "    const auto* from = address_of_{0}(row, column);\n"
+                  "    Packed<{1}, {2}> stored;\n    stored.{3};\n    return stored;\n  }}",
+                  name, device_type(matrix.view.type.element), lanes, load));
 }
 
 void write_store(KernelWriter& writer, const std::string& name, const MatrixView& matrix, int lanes) {
   std::string store = fmt::format("stored.scatter(to, {}, count);", write_address(writer, name, matrix, ""));
+  if (const int piece = piece_lanes(matrix, lanes); piece > 1)
+    store = fmt::format("stored.template store_pieces<{}>(to, count);", piece);
   if (matrix.has_vectors(lanes))
     store = matrix.view.writable(matrix.column_axis).is_multiple_of(lanes)
                 ? "stored.store(to);"

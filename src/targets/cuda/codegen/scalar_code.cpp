@@ -91,6 +91,13 @@ std::string term_code(KernelWriter& writer, const Term& term, std::span<const st
                      device_type(term.type));
 }
 
+std::string rounded_term_code(KernelWriter& writer, const Term& term, std::span<const std::string> args) {
+  const bool has_cheaper_form =
+      term.type == DataType::Float32 &&
+      (term.op == ScalarOp::Silu || term.op == ScalarOp::Gelu || term.op == ScalarOp::GeluTanh);
+  return (has_cheaper_form ? "rounded_" : "") + term_code(writer, term, args);
+}
+
 std::string reducer_code(Reducer reducer, DataType type) {
   constexpr std::string_view kNames[] = {"Sum", "Product", "Max", "Min", "Mean", "ArgMax", "ArgMin"};
   return fmt::format("{}<{}>", kNames[static_cast<int>(reducer)], device_type(type));

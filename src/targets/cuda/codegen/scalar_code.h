@@ -15,6 +15,9 @@ std::string float_literal(float value);
 /// A Constant, a Size, or an operation on `args`. The caller writes Checked and the leaves that read data.
 std::string term_code(KernelWriter& writer, const Term& term, std::span<const std::string> args);
 
+/// The same, within an expression that is smooth and whose result is stored in 16 bits or fewer.
+std::string rounded_term_code(KernelWriter& writer, const Term& term, std::span<const std::string> args);
+
 /// "Sum<float>": a type of kernels/generic/reductions.cuh.
 std::string reducer_code(Reducer reducer, DataType type);
 

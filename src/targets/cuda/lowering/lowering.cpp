@@ -137,6 +137,11 @@ bool Lowering::has_jobs(const Node& node) const {
 
 Precision Lowering::precision_of(const Node& node) const { return pumice::precision_of(node, options_); }
 
+bool Lowering::multiplies_in_tf32(const Node& node) const {
+  return (precision_of(node) == Precision::Tf32 || graph_.value(node.output()).allows_tf32) &&
+         target_.find(Issuer::Warp, Arithmetic::Tf32) != nullptr;
+}
+
 const View& Lowering::view(ValueId value) {
   std::optional<View>& view = views_[static_cast<int>(value)];
   if (!view) {

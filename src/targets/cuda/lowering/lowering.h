@@ -26,6 +26,8 @@ class Lowering {
   const BuildOptions& options() const { return options_; }
   Storage& storage() const { return draft_.storage; }
   Precision precision_of(const Node& node) const;
+  /// Whether a product of FP32 numbers may round its factors, and this GPU can.
+  bool multiplies_in_tf32(const Node& node) const;
 
   /// Proposes each node alone, as what `lower` adds for it.
   void propose_each_alone(const std::function<void(NodeId)>& lower);

@@ -71,15 +71,20 @@ int Epilogue::operand_words(int lanes) const {
   return words;
 }
 
-double Epilogue::instructions() const {
-  double count = output.view.type.quantization ? 4 : 2;
+double instructions_of(const Expr& expr) {
+  double count = 0;
   for (const Term& term : expr.terms) {
     const bool is_slow = term.op >= ScalarOp::Sqrt && term.op <= ScalarOp::GeluTanh;
-    count += is_slow || term.op == ScalarOp::Div                 ? 10
+    count += term.op == ScalarOp::Silu                           ? 6
+             : is_slow || term.op == ScalarOp::Div               ? 10
              : term.args.empty() && term.op != ScalarOp::Operand ? 0
                                                                  : 1;
   }
-  return count / sums_per_result;
+  return count;
+}
+
+double Epilogue::instructions() const {
+  return ((output.view.type.quantization ? 4 : 2) + instructions_of(expr)) / sums_per_result;
 }
 
 bool never_falls(const Expr& expr) {
@@ -152,6 +157,7 @@ void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, s
   const bool watches = epilogue.output.view.watch == OverflowWatch::Sources;
   for (int i = 0; watches && epilogue.scale.empty() && i < epilogue.sums_per_result; ++i)
     code += fmt::format("      zero = fmaf(sum{}, 0, zero);\n", i);
+  const bool is_rounded = size_of(result.element) <= 2 && is_smooth(epilogue.expr);
   std::vector<std::string> names;
   for (const Term& term : epilogue.expr.terms) {
     std::vector<std::string> args;
@@ -160,7 +166,7 @@ void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, s
     if (term.op == ScalarOp::Accumulator)
       value = fmt::format("sum{}", term.index);
     else if (term.op != ScalarOp::Operand)
-      value = term_code(writer, term, args);
+      value = (is_rounded ? rounded_term_code : term_code)(writer, term, args);
     else if (epilogue.operands.contains(term.index))
       value = operand_code(writer, epilogue, term.index, factor);
     else

@@ -34,6 +34,8 @@ struct Epilogue {
   double instructions() const;
 };
 
+/// Roughly, for one result.
+double instructions_of(const Expr& expr);
 /// Whether its result never falls as the accumulator rises, so that a max pool may come before it.
 bool never_falls(const Expr& expr);
 

@@ -82,6 +82,13 @@ void write_window(KernelWriter& writer, const ConvProblem& problem) {
 }
 
 void write_geometry(KernelWriter& writer, const ConvProblem& problem) {
+  writer.constant("kScalesInput", problem.scaling ? 1 : 0);
+  if (const std::optional<InputScaling>& scaling = problem.scaling) {
+    writer.constant("kHasInputOffset", scaling->offset ? 1 : 0);
+    writer.constant("kHasInputRelu", scaling->has_relu ? 1 : 0);
+    writer.constant("kShowsInputInfinities", scaling->shows_infinities ? 1 : 0);
+    writer.divisor("image_pixels", problem.input.height * problem.input.width);
+  }
   writer.alias("Element", device_type(problem.input.type.element));
   writer.constant("kPointwise", problem.is_pointwise() ? 1 : 0);
   writer.constant("kHasShortcut", problem.shortcut ? 1 : 0);

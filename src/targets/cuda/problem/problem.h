@@ -49,6 +49,8 @@ struct InputScaling {
   bool has_relu = false;
   /// The ReLU must make a NaN of an infinity, which it would otherwise hide.
   bool shows_infinities = false;
+
+  bool varies_by_image() const { return factor.rows() != Dim(1) && factor.strides[0] != Dim(0); }
 };
 
 /// The input is a layer norm of these rows. The scale and the bias are constants that all rows share.
@@ -69,7 +71,7 @@ struct ConvProblem {
   /// The same weights, where the model has them as codes.
   std::optional<PackedCodes> packed;
   std::optional<Shortcut> shortcut;
-  /// Only mma_sync_candidates() takes a problem that has one, which is pointwise and in FP16.
+  /// A problem that has one is pointwise and in FP16.
   std::optional<InputScaling> scaling;
   /// Only few_rows_candidates() takes a problem that has one.
   std::optional<InputNorm> norm;

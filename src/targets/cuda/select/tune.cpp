@@ -129,6 +129,13 @@ std::vector<Rivalry> close_rivalries(Draft& draft, const Cover& cover, Tuner& tu
   const double most_sources = (1 + kShareOfKernels) * static_cast<double>(sources.size()) + kRivalCandidates;
 
   std::vector<Rivalry> all = rivalries_of(draft, cover), close;
+  // The cover has been timed. A part that is slower than its estimate, and more so than the rest, brings
+  // further rivals within reach.
+  double estimated_us = 0;
+  for (const Proposal* proposal : cover) estimated_us += proposal->estimated_us;
+  const double slowness = std::max(total_us(draft, cover) / estimated_us, 1.0);
+  for (Rivalry& rivalry : all)
+    rivalry.held_us = std::max(rivalry.held_us, total_us(draft, rivalry.held) / slowness);
   std::ranges::stable_sort(all, {},
                            [](const Rivalry& rivalry) { return rivalry.rival_us / rivalry.held_us; });
   std::set<const Proposal*> challenged;
@@ -166,8 +173,9 @@ std::vector<Rivalry> tune(Draft& draft, Cover& cover, int candidates, const Tuni
   const Gpu::Scope scope(on.gpu);
   Tuner tuner(draft, on);
   candidates = std::max(candidates, 1);
-  std::vector<Rivalry> rivalries = close_rivalries(draft, cover, tuner, candidates);
   tuner.enter_jobs(cover, candidates);
+  tuner.hold_contests();
+  std::vector<Rivalry> rivalries = close_rivalries(draft, cover, tuner, candidates);
   for (const Rivalry& rivalry : rivalries)
     tuner.enter_jobs(rivalry.rival, std::min(candidates, kRivalCandidates));
   tuner.hold_contests();

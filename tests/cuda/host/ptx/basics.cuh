@@ -35,13 +35,11 @@ PUMICE_MATH(erf) PUMICE_MATH(log1p) PUMICE_MATH(fabs) PUMICE_MATH_OF_TWO(fmod) P
 #define fminf __builtin_fminf
 #define fmaxf __builtin_fmaxf
 #define expf __builtin_expf
-#define __expf __builtin_expf
 #define logf __builtin_logf
 #define sqrtf __builtin_sqrtf
-                    inline float __fdividef(float a, float b) {
-  return a / b;
+                    inline float __fmul_rn(float a, float b) {
+  return a * b;
 }
-inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __uint_as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 __float_as_uint(float value) { return __builtin_bit_cast(u32, value); }
 inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
@@ -113,6 +111,9 @@ inline u32 maximum_of_halves(u32 a, u32 b) {
 inline u32 maximum_of_shorts(u32 a, u32 b) {
   return (i16(a) > i16(b) ? a : b) & 0xffff | (i16(a >> 16) > i16(b >> 16) ? a : b) & 0xffff0000;
 }
+inline float fast_reciprocal(float x) { return 1 / x; }
+inline float fast_tanh(float x) { return __builtin_tanhf(x); }
+inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 inline float fast_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 
 template <bool Relu>

@@ -118,9 +118,7 @@ Arithmetic attention_arithmetic(const Lowering& lowering, const Node& node, cons
                           (asked >= Precision::Fp16 && (is_stored_so(problem.k) || is_stored_so(problem.v)));
     if (reads_it && lowering.target().find(Issuer::Warp, narrow) != nullptr) return narrow;
   }
-  const bool is_tf32 =
-      asked == Precision::Tf32 && lowering.target().find(Issuer::Warp, Arithmetic::Tf32) != nullptr;
-  return is_tf32 ? Arithmetic::Tf32 : Arithmetic::Fp32;
+  return lowering.multiplies_in_tf32(node) ? Arithmetic::Tf32 : Arithmetic::Fp32;
 }
 
 /// It gives false if no kernel on tensor cores takes the problem.
@@ -229,10 +227,10 @@ void lower_batched_matmul(Lowering& lowering, const Node& node) {
   const bool has_weights = lowering.graph().constant(node.inputs[1]) != nullptr;
   const DataType stored = b.view.type.element;
   const bool is_narrow = has_weights || a.view.type.element == stored;
-  Arithmetic arithmetic = is_narrow && stored == DataType::Float16         ? Arithmetic::Fp16
-                          : is_narrow && stored == DataType::BFloat16      ? Arithmetic::Bf16
-                          : lowering.precision_of(node) == Precision::Tf32 ? Arithmetic::Tf32
-                                                                           : Arithmetic::Fp32;
+  Arithmetic arithmetic = is_narrow && stored == DataType::Float16    ? Arithmetic::Fp16
+                          : is_narrow && stored == DataType::BFloat16 ? Arithmetic::Bf16
+                          : lowering.multiplies_in_tf32(node)         ? Arithmetic::Tf32
+                                                                      : Arithmetic::Fp32;
   const bool on_tensor_cores = lowering.target().find(Issuer::Warp, arithmetic) != nullptr;
   if (!on_tensor_cores) arithmetic = Arithmetic::Fp32;
   const int lanes = kVectorBytes / size_of(type_of(arithmetic).element);

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "targets/cuda/families/attention/attention.h"
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"
@@ -126,15 +127,21 @@ double wgmma_attention_us(const AttentionProblem& problem, const WarpgroupTiling
 
 std::vector<Candidate> wgmma_attentions(const AttentionProblem& problem, const Storage& storage,
                                         const Target& target) {
-  constexpr std::int64_t kWidestValues = 256;
+  constexpr std::int64_t kWidestValues = 256, kLongestKeyTile = 208;
   constexpr int kMostStages = 4, kStaticSharedBytes = 2 * kBarrierBytes;
   if (!target.has(kWarpgroups) || problem.element_bytes() != 2 || problem.value_size() > kWidestValues)
     return {};
   for (const MatrixView* matrix : {&problem.q, &problem.k, &problem.v})
     if (!problem.lies_as_vectors(*matrix) || !head_axes_of(*matrix, storage)) return {};
+  // A short sequence gets tiles that fit it, as one of 208 keys does a vision transformer's 197.
+  std::set<int> key_tiles{64, 96, 128};
+  for (const std::int64_t tiles : {1, 2})
+    if (const std::int64_t fitted = round_up(ceil_div(storage.optimum(problem.keys), tiles), 16);
+        fitted > 64 && fitted <= kLongestKeyTile)
+      key_tiles.insert(static_cast<int>(fitted));
   std::vector<Candidate> candidates;
   for (const int consumers : {1, 2, 3}) {
-    for (const int key_tile : {64, 96, 128}) {
+    for (const int key_tile : key_tiles) {
       WarpgroupTiling tiling{consumers, key_tile};
       const bool is_too_wide = (consumers > 1 && storage.most(problem.queries) <= tiling.queries() - 64) ||
                                (key_tile > 64 && storage.most(problem.keys) <= key_tile - 32);

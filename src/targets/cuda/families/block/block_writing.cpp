@@ -42,7 +42,7 @@ std::string packed_pair_code(KernelWriter& writer, Expr expr,
                               : term.op == ScalarOp::Operand
                                   ? fmt::format("__uint_as_float(constants[side * kPrologueWords + {}])",
                                                 std::distance(operands.begin(), operands.find(term.index)))
-                                  : term_code(writer, term, args);
+                                  : (is_smooth(expr) ? rounded_term_code : term_code)(writer, term, args);
     code += fmt::format("      const {} t{} = {};\n", device_type(term.type), i, value);
   }
   std::string packed = fmt::format("pack_halves<{}>(of(low, 0), of(high, 1))", is_relu);

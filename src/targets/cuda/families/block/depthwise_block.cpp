@@ -97,12 +97,21 @@ KernelCall write_strips(const std::shared_ptr<const BlockProblem>& problem, cons
 }
 
 /// A block has a warp on each of a multiprocessor's four schedulers.
-BlockCycles cycles_of_strips(const StripTiling& tiling, double tiles, const Target& target) {
+BlockCycles cycles_of_strips(const BlockProblem& problem, const StripTiling& tiling, double tiles,
+                             const Target& target) {
+  // A ReLU and its limit cost nothing beside the rounding. A thread has 8 results of a row in each chunk.
+  const auto activating = [](const BlockLayer& layer) {
+    return 8 * std::max(instructions_of(layer.activation) - 2, 0.0);
+  };
   const double instructions = tiling.products() + 16 * tiling.rows() + 14 * tiling.fragments +
-                              2 * tiling.input_steps + tiling.output_octets + 40;
+                              2 * tiling.input_steps + tiling.output_octets + 40 +
+                              tiling.rows() * activating(problem.first) +
+                              tiling.fragments * activating(problem.middle);
   const double chunk = instructions * 1.1 + 4 * cycles_of_mma(target) * tiling.products();
-  const double ends =
-      60.0 * tiling.rows() * tiling.held_steps() + 25.0 * tiling.fragments * tiling.output_octets + 100;
+  const double ends = 60.0 * tiling.rows() * tiling.held_steps() +
+                      (problem.epilogue.output.has_vectors(tiling.output_lanes()) ? 25.0 : 150.0) *
+                          tiling.fragments * tiling.output_octets +
+                      100;
   const double waits = tiling.input_steps == 0 ? 500 : 150;
   return {.blocks = std::ceil(tiles / StripTiling::kWarps),
           .alone = 1000 + ends + tiling.chunks * (chunk + waits),
@@ -122,7 +131,8 @@ std::vector<Candidate> depthwise_block_candidates(const std::shared_ptr<const Bl
     const auto tiles = static_cast<double>(storage.optimum(shape.tiles(tiling.height(), tiling.width())));
     candidates.push_back(
         {.label = fmt::format("depthwise block {}x{}", tiling.height(), tiling.width()),
-         .estimated_us = estimate_block_us(shape, cycles_of_strips(tiling, tiles, target), storage, target),
+         .estimated_us =
+             estimate_block_us(shape, cycles_of_strips(*problem, tiling, tiles, target), storage, target),
          .padded_operations = tiles * tiling.chunks * 2 *
                               (2048.0 * (tiling.products() - 9 * fragments) + 256.0 * 9 * fragments),
          .write = [=](Storage& into) { return write_strips(problem, tiling, into); }});

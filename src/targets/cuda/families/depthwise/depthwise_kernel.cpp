@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "targets/cuda/problem/problem.h"
+#include "targets/cuda/families/depthwise/depthwise.h"
 
 namespace pumice::cuda {
 namespace {
@@ -40,15 +40,6 @@ Bytes pack_depthwise_weights(const ConvProblem& problem, std::int64_t padded_cha
 }
 
 void write_depthwise_input(KernelWriter& writer, const Images& input) {
-  auto in_elements = [&](const Dim& bytes) { return floor_div(bytes, Dim(input.element_bytes())); };
-  writer.alias("Element", device_type(input.type.element));
-  writer.pointer("input", "const Element", input.place);
-  writer.integer("images", input.count);
-  writer.integer("height", input.height);
-  writer.integer("width", input.width);
-  writer.integer("image_pitch", in_elements(input.image_pitch));
-  writer.integer("row_pitch", in_elements(input.row_pitch));
-  writer.integer("pixel_pitch", in_elements(input.pixel_pitch));
   const auto& quantization = input.type.quantization;
   if (quantization) writer.integer("input_zero", quantization->zero_point);
   writer.member(fmt::format(
@@ -68,20 +59,12 @@ KernelCall write_depthwise(const std::shared_ptr<const ConvProblem>& shared, con
   KernelWriter writer(storage, "generic/depthwise.cuh", KernelWriter::Sizes::CompiledIn);
   writer.constant("kPatchHeight", patch.height);
   writer.constant("kPatchWidth", patch.width);
-  for (const auto& [name, axis] : {std::pair('Y', &problem.y), std::pair('X', &problem.x)}) {
-    writer.constant(fmt::format("kTaps{}", name), axis->taps);
-    writer.constant(fmt::format("kStride{}", name), axis->stride);
-    writer.constant(fmt::format("kDilation{}", name), axis->dilation);
-  }
   write_epilogue(writer, problem.epilogue, patch.lanes, padded_channels);
   write_direct_access(writer, problem.epilogue, patch.lanes);
+  write_depthwise_geometry(writer, problem);
   write_depthwise_input(writer, problem.input);
   writer.pointer("weights", "const float",
                  storage.add_constant([=] { return pack_depthwise_weights(*shared, padded_channels); }));
-  writer.integer("pad_y", problem.y.pad_begin);
-  writer.integer("pad_x", problem.x.pad_begin);
-  writer.integer("out_height", problem.out_height);
-  writer.integer("out_width", problem.out_width);
   writer.divisor("channel_vectors", patch.channel_vectors(problem));
   writer.divisor("patches_x", patch.across(problem));
   writer.divisor("patches_y", patch.down(problem));
@@ -97,11 +80,33 @@ KernelCall write_depthwise(const std::shared_ptr<const ConvProblem>& shared, con
 
 }  // namespace
 
+void write_depthwise_geometry(KernelWriter& writer, const ConvProblem& problem) {
+  const Images& input = problem.input;
+  auto in_elements = [&](const Dim& bytes) { return floor_div(bytes, Dim(input.element_bytes())); };
+  for (const auto& [name, axis] : {std::pair('Y', &problem.y), std::pair('X', &problem.x)}) {
+    writer.constant(fmt::format("kTaps{}", name), axis->taps);
+    writer.constant(fmt::format("kStride{}", name), axis->stride);
+    writer.constant(fmt::format("kDilation{}", name), axis->dilation);
+  }
+  writer.alias("Element", device_type(input.type.element));
+  writer.pointer("input", "const Element", input.place);
+  writer.integer("images", input.count);
+  writer.integer("height", input.height);
+  writer.integer("width", input.width);
+  writer.integer("image_pitch", in_elements(input.image_pitch));
+  writer.integer("row_pitch", in_elements(input.row_pitch));
+  writer.integer("pixel_pitch", in_elements(input.pixel_pitch));
+  writer.integer("pad_y", problem.y.pad_begin);
+  writer.integer("pad_x", problem.x.pad_begin);
+  writer.integer("out_height", problem.out_height);
+  writer.integer("out_width", problem.out_width);
+}
+
 std::vector<Candidate> depthwise_candidates(const std::shared_ptr<const ConvProblem>& problem,
                                             const Storage& storage, const Target& target) {
   static constexpr Patch kPatches[] = {{4, 1, 1}, {4, 1, 2}, {4, 2, 2}, {4, 1, 4}, {4, 2, 4},
                                        {4, 4, 2}, {8, 1, 2}, {8, 2, 2}, {2, 2, 4}};
-  std::vector<Candidate> candidates;
+  std::vector<Candidate> candidates = tensor_core_depthwise_candidates(*problem, storage, target);
   for (const Patch& patch : kPatches) {
     const std::int64_t loads = inputs_read(problem->y, patch.height) * inputs_read(problem->x, patch.width);
     const int results = patch.lanes * patch.height * patch.width;

@@ -1,7 +1,8 @@
-// A tree of moves and elementwise steps -> one generated kernel that reads its leaves.
+// A tree of moves, elementwise steps and at most one reduction -> one generated kernel that reads its leaves.
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/as_loops.h"
 #include "passes/rewriting.h"
@@ -14,7 +15,8 @@ namespace {
 const Rule kElementwise(
     "gpu-elementwise",
     "Copies, and the elementwise steps between them, run as one kernel where that is faster, as in a "
-    "rotary embedding, a shifted window or a channel shuffle.");
+    "rotary embedding, a shifted window or a channel shuffle. So does one reduction or pool with the steps "
+    "around it.");
 
 constexpr std::size_t kMostTreeNodes = 16, kMostTreeLeaves = 8;
 /// A node under a Concat is computed once for each way to it.
@@ -36,13 +38,26 @@ bool is_elementwise(const Node& node) {
   return node.as<Pointwise>() ? !checks(node.as<Pointwise>()->expr) : reads_in_range(node) || node.as<Pad>();
 }
 
+/// Max pools have kernels of their own.
+bool is_reduction(const Node& node) {
+  return node.as<Reduce>() || (node.as<Pool>() && node.as<Pool>()->reducer == Reducer::Mean);
+}
+
 class ElementwiseTree {
  public:
-  ElementwiseTree(Lowering& lowering, NodeId root)
-      : lowering_(lowering), graph_(lowering.graph()), nodes_{root} {
-    for (std::size_t next = 0; next < nodes_.size(); ++next)
-      for (const ValueId input : graph_.node(nodes_[next]).inputs)
-        if (can_compute(input)) nodes_.push_back(graph_.producer(input).value());
+  /// With `may_reduce`, one of its nodes may be a reduction.
+  ElementwiseTree(Lowering& lowering, NodeId root, bool may_reduce)
+      : lowering_(lowering),
+        graph_(lowering.graph()),
+        nodes_{root},
+        may_reduce_(may_reduce && !is_reduction(graph_.node(root))) {
+    for (std::size_t next = 0; next < nodes_.size(); ++next) {
+      for (const ValueId input : graph_.node(nodes_[next]).inputs) {
+        if (!can_compute(input)) continue;
+        nodes_.push_back(graph_.producer(input).value());
+        may_reduce_ &= !is_reduction(graph_.node(nodes_.back()));
+      }
+    }
     // A view that costs nothing is best read as it is.
     for (std::size_t i = nodes_.size() - 1; i > 0; --i) {
       const Node& node = graph_.node(nodes_[i]);
@@ -61,6 +76,7 @@ class ElementwiseTree {
     const Scalar result = compute(root, e_.coordinates(output.rank()));
     if (visits_ > kMostTreeVisits || leaves_.size() > kMostTreeLeaves)
       return "it would be too large a kernel";
+    if (reductions_ > 1) return "it would compute a reduction more than once";
     std::vector<View> inputs;
     for (const ValueId leaf : leaves_) {
       inputs.push_back(lowering_.view(leaf));
@@ -69,13 +85,16 @@ class ElementwiseTree {
     }
     Layer layer = lowering_.layer_of(root);
     lowering_.absorb_views(layer, nodes_.front(), nodes_);
-    lowering_.add_job(std::move(layer),
-                      {loops_kernel({.shape = output.type.shape, .body = e_.finish(result)},
-                                    std::move(inputs), output, lowering_.storage(), lowering_.target())});
+    loops_.shape = output.type.shape;
+    (reductions_ > 0 ? loops_.epilogue : loops_.body) = e_.finish(result);
+    lowering_.add_job(std::move(layer), {loops_kernel(loops_, std::move(inputs), output, lowering_.storage(),
+                                                      lowering_.target())});
     return std::nullopt;
   }
 
  private:
+  int rank() const { return graph_.type(graph_.node(nodes_.front()).output()).rank(); }
+
   bool holds(ValueId value) const {
     const std::optional<NodeId> producer = graph_.producer(value);
     return producer && std::ranges::count(nodes_, *producer) > 0;
@@ -84,14 +103,15 @@ class ElementwiseTree {
   bool can_compute(ValueId value) const {
     const std::optional<NodeId> producer = graph_.producer(value);
     if (!producer || nodes_.size() == kMostTreeNodes || holds(value) ||
-        !is_elementwise(graph_.node(*producer)) || graph_.is_output(value) ||
-        graph_.value(value).watch != OverflowWatch::None || graph_.type(value).count() == Dim(0))
+        !(is_elementwise(graph_.node(*producer)) || (may_reduce_ && is_reduction(graph_.node(*producer)))) ||
+        graph_.is_output(value) || graph_.value(value).watch != OverflowWatch::None ||
+        graph_.type(value).count() == Dim(0))
       return false;
     return std::ranges::all_of(graph_.users(value), [&](NodeId id) {
       const Node& user = graph_.node(id);
       const bool repeats_it =
           user.as<Pointwise>() && graph_.type(user.output()).count() != graph_.type(value).count();
-      return std::ranges::count(nodes_, id) > 0 && reads_in_range(user) && !repeats_it;
+      return std::ranges::count(nodes_, id) > 0 && (reads_in_range(user) || user.as<Reduce>()) && !repeats_it;
     });
   }
 
@@ -110,10 +130,12 @@ class ElementwiseTree {
   Scalar compute(const Node& node, std::span<const Scalar> at) {
     ++visits_;
     const Loops loops = as_loops(graph_, node).value();
+    const std::vector<Scalar> all = e_.coordinates(rank() + static_cast<int>(loops.reduced.size()));
     Scalar body;
     const auto substitute = [&](const Term& term, std::span<const Scalar> args) -> std::optional<Scalar> {
       if (term.op == ScalarOp::Accumulator) return body;
-      if (term.op == ScalarOp::Coordinate) return at[term.index];
+      if (term.op == ScalarOp::Coordinate)
+        return term.index < std::ssize(at) ? at[term.index] : all[rank() + term.index - at.size()];
       if (term.op == ScalarOp::Load) return element_of(node.inputs[term.index], args);
       if (term.op != ScalarOp::Operand) return std::nullopt;
       const Shape& shape = graph_.type(node.inputs[term.index]).shape;
@@ -123,15 +145,22 @@ class ElementwiseTree {
       return element_of(node.inputs[term.index], own);
     };
     body = e_.splice(loops.body, substitute);
+    if (!loops.reduced.empty()) {
+      ++reductions_;
+      loops_ = {.reduced = loops.reduced, .reducer = loops.reducer, .body = e_.finish(body)};
+      body = e_.accumulator(graph_.type(node.output()).computed_as());
+    }
     return loops.epilogue.empty() ? body : e_.splice(loops.epilogue, substitute);
   }
 
   Lowering& lowering_;
   const Graph& graph_;
   std::vector<NodeId> nodes_;
+  bool may_reduce_;
   std::vector<ValueId> leaves_;
   ExprBuilder e_;
-  int visits_ = 0;
+  Loops loops_;
+  int visits_ = 0, reductions_ = 0;
 };
 
 }  // namespace
@@ -139,10 +168,14 @@ class ElementwiseTree {
 void propose_elementwise(Lowering& lowering) {
   for (const NodeId id : lowering.order()) {
     const Node& node = lowering.graph().node(id);
-    if (!reads_in_range(node) || !is_elementwise(node) || !lowering.has_jobs(node)) continue;
-    ElementwiseTree tree(lowering, id);
-    if (tree.nodes().size() > 1)
-      lowering.propose(kElementwise, id, tree.nodes(), [&] { return tree.lower(); });
+    const bool can_be_root = node.as<Reduce>() || (reads_in_range(node) && is_elementwise(node));
+    if (!can_be_root || !lowering.has_jobs(node)) continue;
+    std::vector<NodeId> proposed{id};
+    for (const bool may_reduce : {false, true}) {
+      ElementwiseTree tree(lowering, id, may_reduce);
+      if (std::exchange(proposed, tree.nodes()) != tree.nodes() && tree.nodes().size() > 1)
+        lowering.propose(kElementwise, id, tree.nodes(), [&] { return tree.lower(); });
+    }
   }
 }
 

@@ -91,7 +91,7 @@ KernelCall write_few_rows(const std::shared_ptr<const ConvProblem>& shared, cons
 
 double few_rows_us(const ConvProblem& problem, const FewRowsTiling& tiling, int resident,
                    const Storage& storage, const Target& target) {
-  constexpr double kInstructionsToUnpack = 40, kCyclesToNormalise = 300;
+  constexpr double kInstructionsToUnpack = 40, kCyclesToNormalise = 300, kCyclesToFinish = 900;
   const MmaSyncTiling& packing = tiling.packing;
   const std::int64_t slabs = packing.steps(problem), tiles = packing.channel_tiles(problem);
   const auto rows = static_cast<double>(storage.optimum(problem.pixels()));
@@ -110,7 +110,7 @@ double few_rows_us(const ConvProblem& problem, const FewRowsTiling& tiling, int 
       {.cycles = std::max({std::ceil(each / resident) * alone - staging, loading, unpacking}),
        .bytes = static_cast<double>(tiles) * block_bytes,
        .overlap = Work::Overlap::Most,
-       .serial_cycles = staging});
+       .serial_cycles = staging + kCyclesToFinish});
 }
 
 }  // namespace

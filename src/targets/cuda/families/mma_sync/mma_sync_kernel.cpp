@@ -97,15 +97,10 @@ void write_mma_sync_input(KernelWriter& writer, const ConvProblem& problem, cons
   writer.integer("pixel_pitch", in_chunks(input.pixel_pitch));
   writer.integer("taps", problem.taps());
   writer.divisor("tap_chunks", tiling.tap_chunks(problem));
-  writer.constant("kScalesInput", problem.scaling ? 1 : 0);
   if (const std::optional<InputScaling>& scaling = problem.scaling) {
     constexpr int kLanes = kVectorBytes / 2;
     write_reader(writer, "factor", scaling->factor, kLanes);
     if (scaling->offset) write_reader(writer, "offset", *scaling->offset, kLanes);
-    writer.constant("kHasInputOffset", scaling->offset ? 1 : 0);
-    writer.constant("kHasInputRelu", scaling->has_relu ? 1 : 0);
-    writer.constant("kShowsInputInfinities", scaling->shows_infinities ? 1 : 0);
-    writer.divisor("image_pixels", input.height * input.width);
   }
   if (const auto& shortcut = problem.shortcut) {
     writer.pointer("shortcut", "const Words<4>", shortcut->input.place);

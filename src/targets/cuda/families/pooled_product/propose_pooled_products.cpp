@@ -82,8 +82,10 @@ double estimate_pooled_us(const PooledTiling& tiling, const Storage& storage, co
                        (tiling.parts() > 1 ? kSliceCycles : 0);
   const double rounds = std::ceil(each * static_cast<double>(tiling.threads) / 1024);
   const auto weights = static_cast<double>(tiling.channels * tiling.outputs * tiling.weight_bytes);
+  const auto images = static_cast<double>(storage.optimum(tiling.count * tiling.pixels) * tiling.channels *
+                                          tiling.input_bytes);
   return target.time_us(
-      {std::hypot(rounds * alone, each * bytes / target.load_rate), weights, Work::Overlap::Some});
+      {std::hypot(rounds * alone, each * bytes / target.load_rate), weights + images, Work::Overlap::Most});
 }
 
 std::vector<PooledTiling> pooled_tilings(const PooledShape& shape, const Storage& storage,

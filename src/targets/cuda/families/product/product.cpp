@@ -127,20 +127,19 @@ void Product::set_geometry() {
 }
 
 void Product::choose_arithmetic() {
-  const Precision asked = lowering_.precision_of(node_);
+  const bool is_tf32 = lowering_.multiplies_in_tf32(node_) && !problem_->is_depthwise;
   const bool is_half = weights_.element == DataType::Float16 || graph_.value(node_.inputs[1]).is_narrowed;
   Arithmetic& arithmetic = problem_->arithmetic;
   arithmetic = has_coded_operands(graph_, node_, DataType::Int8)     ? Arithmetic::Int8
                : has_coded_operands(graph_, node_, DataType::Float8) ? Arithmetic::Fp8
                : weights_.element == DataType::BFloat16              ? Arithmetic::Bf16
                : is_half                                             ? Arithmetic::Fp16
-               : asked == Precision::Tf32                            ? Arithmetic::Tf32
+               : is_tf32                                             ? Arithmetic::Tf32
                                                                      : Arithmetic::Fp32;
-  const bool lacks_tf32 = lowering_.target().find(Issuer::Warp, Arithmetic::Tf32) == nullptr;
-  if (arithmetic == Arithmetic::Tf32 && !problem_->is_depthwise && lacks_tf32)
+  if (arithmetic == Arithmetic::Fp32 && !problem_->is_depthwise &&
+      lowering_.precision_of(node_) == Precision::Tf32)
     layer_.decisions.push_back(
         kTf32.declined(fmt::format("sm_{} has no TF32", lowering_.target().sm), "use --precision fp16"));
-  if (arithmetic == Arithmetic::Tf32 && (problem_->is_depthwise || lacks_tf32)) arithmetic = Arithmetic::Fp32;
   layer_.precision = type_of(arithmetic).name;
   // The depthwise kernel widens whatever it reads.
   const bool keeps_storage = problem_->multiplies_codes() || (problem_->is_depthwise && !data_.quantization);
@@ -289,7 +288,7 @@ std::vector<Candidate> Product::list_candidates() {
     return problem_->pools ? std::vector<Candidate>() : depthwise_candidates(problem_, storage, target);
   if (problem_->norm) return few_rows_candidates(problem_, storage, target);
 
-  bool with_wgmma = target.has(kWarpgroups) && problem_->arithmetic != Arithmetic::Fp32 && !problem_->scaling;
+  bool with_wgmma = target.has(kWarpgroups) && problem_->arithmetic != Arithmetic::Fp32;
   if (const Obstacle reason = with_wgmma ? wgmma_obstacle(*problem_, storage) : std::nullopt) {
     layer_.decisions.push_back(kWgmma.declined(*reason));
     with_wgmma = false;

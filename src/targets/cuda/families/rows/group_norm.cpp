@@ -75,6 +75,7 @@ NormTerms add_statistics(Lowering& lowering, const Node& node) {
   KernelWriter writer(storage, "generic/group_statistics.cuh");
   writer.constant("kThreads", threads);
   writer.constant("kLanes", lanes);
+  writer.alias("Held", device_type(type.quantization ? DataType::Float32 : type.element));
   writer.constant("kGroups", type.shape[1].value());
   writer.constant("kGroupChannels", type.shape[2].value());
   writer.constant("kSubtractsMean", norm.subtracts_mean ? 1 : 0);

@@ -16,7 +16,8 @@ const Rule kQuantizedNorm("gpu-quantized-norm",
 
 /// What the registers of one block hold.
 constexpr std::int64_t kLongestRow = 16384;
-constexpr std::int64_t kLargestHead = 1024;
+/// Attention with wider heads is two products and a softmax, which still run on tensor cores.
+constexpr std::int64_t kLargestHead = 256;
 
 /// `shape` with the axes from `axis` on as one.
 Shape with_merged_tail(const Shape& shape, int axis) {
@@ -25,10 +26,21 @@ Shape with_merged_tail(const Shape& shape, int axis) {
   return merged;
 }
 
+/// A team would fetch a whole sector for each number of such rows, so a transposing copy costs much less.
+bool has_scattered_rows(const View& view, int axis, const Storage& storage) {
+  constexpr std::int64_t kShortRow = 32, kSmallTensor = 1 << 15;
+  const Dim& step = view.strides.back();
+  return axis == view.rank() - 1 && step != Dim(0) && step != Dim(1) &&
+         storage.optimum(view.type.shape.back()) > kShortRow &&
+         storage.optimum(view.type.count()) > kSmallTensor;
+}
+
 /// An input of a LayerNorm, broadcast, with the normalised axes as its columns.
 MatrixView normalised_rows(Lowering& lowering, const Node& node, ValueId value, int axis) {
   const Shape& shape = lowering.graph().type(node.output()).shape;
-  const View whole = broadcast(lowering.view(value), shape);
+  View whole = broadcast(lowering.view(value), shape);
+  if (value == node.inputs[0] && has_scattered_rows(whole, axis, lowering.storage()))
+    whole = lowering.converted(value, whole.type, Layout::row_major(whole.rank()), node, "row-major");
   if (const auto rows = reshaped(whole, with_merged_tail(shape, axis))) return {*rows, axis};
   const View copy = lowering.storage().allocate(lowering.graph().value(value).name, whole.type,
                                                 Layout::row_major(whole.rank()));
@@ -79,6 +91,8 @@ void lower_softmax(Lowering& lowering, const Node& node, const Softmax& softmax)
   const int team = widest_team(row_vectors(x, row_lanes(x), lowering.storage()), row_lanes(x));
   const Grid grid = write_row_team(writer, x, row_lanes(x), team);
   writer.constant("kLogarithm", softmax.logarithm ? 1 : 0);
+  writer.constant("kWritesY", 1);
+  writer.constant("kWritesCodes", 0);
   write_writer(writer, "y",
                {lowering.write(node.output(), layout_of(x.view, lowering.storage().symbols)), softmax.axis},
                row_lanes(x));
@@ -111,6 +125,8 @@ KernelCall write_layer_norm(const LayerNormProblem& problem, int team, int multi
   const bool shares_weights =
       is_one_constant_row(problem.scale) && (!problem.bias || is_one_constant_row(*problem.bias));
   writer.constant("kReadsWeightsFirst", has_room && shares_weights ? 1 : 0);
+  writer.constant("kWritesY", problem.writes_y ? 1 : 0);
+  writer.constant("kWritesCodes", problem.codes ? 1 : 0);
   if (problem.writes_y) write_writer(writer, "y", problem.y, lanes);
   if (problem.codes) {
     writer.alias("Unquantized", device_type(problem.y.view.type.element));
@@ -153,7 +169,7 @@ LayerNormProblem layer_norm_problem(Lowering& lowering, const Node& node) {
   const Type& type = lowering.graph().type(node.output());
   std::optional<View> rows =
       reshaped(lowering.write(node.output(), Layout::row_major(type.rank())), x.view.type.shape);
-  if (!rows) {
+  if (!rows || has_scattered_rows(*rows, norm.axis, lowering.storage())) {
     lowering.define(node.output(),
                     lowering.storage().allocate(node.origin.name(), type, Layout::row_major(type.rank())));
     rows = reshaped(lowering.view(node.output()), x.view.type.shape);
@@ -205,7 +221,8 @@ bool has_whole_kernel(const Graph& graph, const Node& node) {
     return x.shape[softmax->axis].upper_bound(graph.symbols) <= kLongestRow;
   if (node.as<LayerNorm>() != nullptr) return has_short_rows(graph, node) || is_group_norm(graph, node);
   const Dim &key_size = x.shape.back(), &value_size = graph.type(node.output()).shape.back();
-  return key_size.is_static() && value_size.is_static() && value_size.value() <= kLargestHead;
+  return key_size.is_static() && value_size.is_static() &&
+         std::max(key_size.value(), value_size.value()) <= kLargestHead;
 }
 
 void lower_rows(Lowering& lowering, const Node& node) {

@@ -167,7 +167,7 @@ void lower_suppression(Lowering& lowering, const Node& node, const NonMaxSuppres
   for (const char* scalar : {"most_per_class", "iou_threshold", "score_threshold"})
     write_reader(suppress, scalar, MatrixView::column(lowering.view(node.inputs[input++])));
   lowering.add_kernel(lowering.layer_of(node), "suppression",
-                      suppress.finish("  suppress(p);", {lists, threads}));
+                      suppress.finish("  suppress(p);", {lists, threads, 0, 1}));
 
   const View selected = define_dense(lowering, node.output());
   KernelWriter join = start_kernel(kSelectionThreads);

@@ -36,7 +36,8 @@ double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, 
   const double products = tiling.stacked_taps * tiling.tile_blocks() * tiling.weight_row_bytes() / 32.0;
   const double loaded = (tiling.resident ? 0 : tiling.weight_bytes()) +
                         static_cast<double>(tiling.loaded_pixels(problem) * tiling.row_bytes);
-  const double read = products * (2048 + tiling.pixels * (tiling.sparse ? 64 : 32));
+  const double scaled = problem.scaling ? 2.2 * tiling.pixels * tiling.row_bytes : 0;
+  const double read = products * (2048 + tiling.pixels * (tiling.sparse ? 64 : 32)) + scaled;
   // The copy engine gathers a pixel at a time, and is slower where pixels overlap.
   const bool overlaps =
       storage.optimum(problem.input.pixel_pitch) < problem.input.channels * tiling.element_bytes;
@@ -50,7 +51,7 @@ double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, 
                 loaded / target.copy_engine_rate,
                 (drains ? load_cycles / tiling.stages : 1.25 * load_cycles / std::max(tiling.stages - 1, 1)),
                 rows}) +
-      (drains && tiling.team != Team::Cooperative ? 110 : 30);
+      (drains && tiling.team != Team::Cooperative ? 110 : 30) + (problem.scaling ? 60 : 0);
   const double main = step * std::ceil(static_cast<double>(tiling.steps(problem)) / tiling.splits);
   const double results = tiling.tile_channels() * tiling.pixels * (tiling.pools ? 0.5 : 1);
   // Without staging, a thread waits for memory once for each 32 words of operands after its first.
@@ -121,7 +122,8 @@ class WgmmaSearch {
 
   void try_rings(WgmmaTiling tiling) {
     // Beside 192 sums there are no registers for addresses, or for further constants.
-    const bool needs_registers = !tiling.staged || !problem_->epilogue.channel_operands.empty();
+    const bool needs_registers =
+        !tiling.staged || !problem_->epilogue.channel_operands.empty() || problem_->scaling;
     if (needs_registers && tiling.blocks * tiling.pixels > 256) return;
     if (!tiling.staged) return offer(tiling, target_.shared_bytes - kBarrierBytes);
     // Residuals arrive in the slots, so a layer bound by them wants many, and any other wants stages.
@@ -167,6 +169,10 @@ class WgmmaSearch {
   void offer(WgmmaTiling tiling, int shared_bytes) {
     tiling.stages = stages_within(tiling, shared_bytes);
     if (tiling.stages < 2 || tiling.loaded_pixels(*problem_) > 1024) return;
+    if (const Images& input = problem_->input;
+        problem_->scaling && problem_->scaling->varies_by_image() &&
+        (kScaledImages - 1) * (input.height * input.width).lower_bound(storage_.symbols) < tiling.pixels - 1)
+      return;
     // A stage's metadata is held in registers, beside the sums.
     if (tiling.sparse &&
         tiling.blocks * (tiling.pixels / 2 + tiling.stacked_taps * tiling.metadata_words()) > 204)
@@ -228,6 +234,10 @@ int wgmma_row_bytes(const ConvProblem& problem, const WgmmaTiling& tiling) {
 }
 
 std::optional<std::string> wgmma_obstacle(const ConvProblem& problem, const Storage& storage) {
+  if (problem.scaling &&
+      !(problem.scaling->varies_by_image() ? problem.scaling->factor.is_aligned_matrix()
+                                           : problem.scaling->factor.has_vectors(kVectorBytes)))
+    return "the factors of its input do not lie as Hopper's copy engine needs";
   const std::int64_t shortcut_stride =
       problem.shortcut ? std::max(problem.shortcut->stride_y, problem.shortcut->stride_x) : 1;
   for (const FilterAxis* axis : {&problem.y, &problem.x}) {

@@ -54,6 +54,25 @@ void write_wgmma_input(KernelWriter& writer, const ConvProblem& problem, const W
   }
 }
 
+/// Gives the bytes that it adds to a stage.
+std::int64_t write_factors(KernelWriter& writer, const ConvProblem& problem, const WgmmaTiling& tiling) {
+  if (!problem.scaling) return 0;
+  const InputScaling& scaling = *problem.scaling;
+  const auto add_map = [&](std::string_view name, const MatrixView& matrix, bool varies) {
+    const std::int64_t channels = problem.input.channels;
+    const int rows = varies ? kScaledImages : 1;
+    writer.tensor_map(
+        name, matrix.view.place,
+        matrix_map(2, channels, varies ? matrix.strides[0] * 2 : round_up(2 * channels, kVectorBytes),
+                   varies ? matrix.rows() : 1, 1, tiling.row_bytes, rows));
+    return rows * tiling.row_bytes;
+  };
+  writer.constant("kFactorsOffset", tiling.factors_offset(problem));
+  writer.constant("kFactorsVary", scaling.varies_by_image() ? 1 : 0);
+  const int bytes = add_map("factor", scaling.factor, scaling.varies_by_image());
+  return bytes + (scaling.offset ? add_map("offset", *scaling.offset, false) : 0);
+}
+
 void write_staged_output(KernelWriter& writer, const ConvProblem& problem, const WgmmaTiling& tiling) {
   auto add_map = [&](std::string_view name, const MatrixView& view, std::int64_t channels) {
     const Dim pitch = view.strides[0] * tiling.result_bytes;
@@ -176,6 +195,7 @@ void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const Con
   writer.constant("kPixelOffset", tiling.pixel_offset());
 
   write_wgmma_input(writer, problem, tiling);
+  const std::int64_t factor_bytes = write_factors(writer, problem, tiling);
   write_epilogue(writer, problem.epilogue,
                  tiling.staged ? 4 / tiling.result_bytes * tiling.sums_per_result : 2 * tiling.blocks,
                  tiling.channel_tiles(problem) * tiling.tile_channels());
@@ -194,7 +214,7 @@ void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const Con
   writer.divisor("run_tiles", tiling.run_tiles(problem));
   writer.integer("stages", tiling.stages);
   writer.integer("stage_bytes", tiling.stage_bytes(problem));
-  writer.integer("pixel_bytes", tiling.loaded_pixels(problem) * tiling.row_bytes);
+  writer.integer("pixel_bytes", tiling.loaded_pixels(problem) * tiling.row_bytes + factor_bytes);
   writer.integer("stacked_tap_bytes", tiling.stacked_tap_pixels(problem) * tiling.row_bytes);
   write_wgmma_instruction(writer, tiling.pixels, problem.input.type.element, tiling.sparse);
 }

@@ -115,8 +115,12 @@ struct WgmmaTiling {
     return (strips ? pixels / 8 * loaded_width(problem) : pixels) +
            (problem.y.taps - 1) * stacked_tap_pixels(problem);
   }
-  std::int64_t stage_bytes(const ConvProblem& problem) const {
+  std::int64_t factors_offset(const ConvProblem& problem) const {
     return pixel_offset() + round_up(loaded_pixels(problem) * row_bytes, 1024);
+  }
+  /// The factors and the offsets of a scaled input each take 1024 bytes, after the pixels.
+  std::int64_t stage_bytes(const ConvProblem& problem) const {
+    return factors_offset(problem) + (!problem.scaling ? 0 : problem.scaling->offset ? 2048 : 1024);
   }
 
   // Tiles never cross from one run of pixels to the next: the batch, or each image where taps are stacked.
@@ -151,6 +155,8 @@ constexpr int swizzled_offset(int offset, int row_bytes) {
 constexpr double kSlowingUnderLoad = 1.12;
 
 constexpr int kDeepestRing = 12;
+/// A stage has the factors of this many images, where each has its own.
+constexpr int kScaledImages = 8;
 /// What a kernel's barriers take of its shared memory.
 constexpr int kBarrierBytes = 1024;
 

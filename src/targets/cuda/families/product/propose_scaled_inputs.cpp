@@ -33,10 +33,12 @@ std::optional<PrologueMatch> normalised_images(const Graph& graph, const Node& n
       node.as<Pointwise>() != nullptr ? match_prologue(graph, node) : std::nullopt;
   const std::optional<BlockPrologue> line = match ? as_scale_and_shift(match->prologue) : std::nullopt;
   if (!line) return std::nullopt;
-  // A slimmed residual network gathers its channels here, which the kernel cannot. So only a DenseNet's
-  // norms, after a Concat, are taken: otherwise pruning a network would make it slower.
+  // A slimmed residual network gathers its channels before the ReLU, which the kernel cannot. So of norms
+  // with a ReLU only a DenseNet's, after a Concat, are taken: otherwise pruning a network would make it
+  // slower.
   const std::optional<NodeId> maker = graph.producer(match->input);
-  if (!maker || graph.node(*maker).as<Concat>() == nullptr) return std::nullopt;
+  const bool follows_concat = maker && graph.node(*maker).as<Concat>() != nullptr;
+  if (line->expr.result().op == ScalarOp::Relu && !follows_concat) return std::nullopt;
   return PrologueMatch{match->input, *line};
 }
 
