@@ -46,7 +46,7 @@ struct PooledProduct {
       float sum = 0;
 #pragma unroll
       for (int other = 0; other < kTeams; ++other) sum += all[other * kChannels + threadIdx.x];
-      all[threadIdx.x] = sum / p.pixels;
+      all[threadIdx.x] = p.activate(sum / p.pixels);
     }
     __syncthreads();
     return load_if<float, 8>(channel < p.channels, all + 8 * member);

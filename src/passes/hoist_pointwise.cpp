@@ -119,6 +119,10 @@ bool hoist_above(Graph& graph, NodeId id, ValueId hoisted) {
 
 }  // namespace
 
+bool is_view_of_product(const Graph& graph, ValueId value) {
+  return !views_after_product(graph, value).empty();
+}
+
 bool hoist_pointwise(Graph& graph, NodeId id) {
   const Node& node = graph.node(id);
   // A check of what a crop leaves out could fail a run.

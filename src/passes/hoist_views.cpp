@@ -88,6 +88,7 @@ std::optional<Ints> split_borders(const Shape& from, const Shape& to) {
 
 void hoist_views(Graph& graph) {
   nest_concats(graph);
+  separate_concats(graph);
   const auto hoist = [&](NodeId id) {
     return hoist_split(graph, id) || hoist_row_transpose(graph, id) || hoist_pointwise(graph, id) ||
            split_norm_axes(graph, id);

@@ -16,6 +16,12 @@ void conv_transpose_to_conv_and_views(Graph& graph);
 bool hoist_pointwise(Graph& graph, NodeId id);
 bool split_norm_axes(Graph& graph, NodeId id);
 void nest_concats(Graph& graph);
+void separate_concats(Graph& graph);
+/// Whether elementwise work on `value` could move up to the epilogue of a product, through at least one view.
+bool is_view_of_product(const Graph& graph, ValueId value);
+
+/// Convolutions read an image as it was before a Resize enlarged it, where that saves work.
+void avoid_enlarging(Graph& graph);
 
 /// Where the axes of `to` that each axis of `from` is split into begin, and then their end. Nothing if the
 /// Reshape does more than split.

@@ -150,6 +150,18 @@ void add_decoding_steps(Cases& cases) {
   one_token.precisions = {Precision::Fp16};
 }
 
+/// As the importer writes a Resize to the nearest pixel.
+ValueId repeated_pixels(GraphBuilder& g, ValueId x, std::int64_t factor) {
+  Shape shape = g.graph.type(x).shape;
+  ExprBuilder e;
+  std::vector<Scalar> at = e.coordinates(4);
+  for (const int axis : {2, 3}) {
+    shape[axis] = shape[axis] * factor;
+    at[axis] = at[axis] / e.integer(factor);
+  }
+  return g.node(Loops{.shape = shape, .body = e.finish(e.load(0, DataType::Float32, at))}, {x});
+}
+
 /// The first norm's result is a residual too, and the second's is only quantized.
 Values quantized_encoder(GraphBuilder& g) {
   const auto normalised = [&](ValueId x) {
@@ -205,6 +217,36 @@ void add_convolutions(Cases& cases) {
                  return {g.conv(g.relu(g.conv(g.mul(x, gate), {136, {{1}}})), {8, {{1}}})};
                })
       .shapes = {{9}, {2}};
+  const auto gated_depthwise = [](Ints size, std::int64_t channels, std::int64_t units,
+                                  WindowSpec window) -> Cases::Build {
+    return [=](GraphBuilder& g) -> Values {
+      const ValueId wide =
+          g.conv(g.input({g.symbol("batch", 1, 3, 3), 8, size[0], size[1]}), {channels, {{1}}});
+      const ValueId x = g.op(ScalarOp::Silu, {g.conv(wide, {channels, window, channels})});
+      const ValueId hidden = g.op(ScalarOp::Silu, {g.conv(g.global_mean(x), {units, {{1}}})});
+      return {g.conv(g.mul(x, g.op(ScalarOp::Sigmoid, {g.conv(hidden, {channels, {{1}}})})), {8, {{1}}})};
+    };
+  };
+  cases.real("fused_squeeze_of_small_images", gated_depthwise({7, 7}, 76, 140, {{5}})).shapes = {{3}, {2}};
+  cases.real("fused_squeeze_of_large_images", gated_depthwise({21, 37}, 24, 6, {{3}, {2}})).shapes = {{3},
+                                                                                                      {1}};
+  cases.product("fused_detector_head", [](GraphBuilder& g) -> Values {
+    const auto level = [&](std::int64_t side) {
+      const ValueId x = g.input({2, 8, side, side});
+      return g.reshape(g.concat({g.conv(x, {4}), g.conv(g.relu(x), {11, {{1}}})}), {2, 15, side * side});
+    };
+    const ValueId all = g.concat({level(6), level(3)}, 2);
+    return {g.concat(
+        {g.mul(g.slice(all, 1, 0, 4), g.random({45})), g.op(ScalarOp::Sigmoid, {g.slice(all, 1, 4, 11)})})};
+  });
+  cases.product("fused_enlarged_levels", [](GraphBuilder& g) -> Values {
+    const ValueId coarse = repeated_pixels(g, g.input({2, 24, 2, 3}), 4),
+                  middle = repeated_pixels(g, g.input({2, 16, 4, 6}), 2);
+    return {g.relu(g.conv(g.concat({coarse, g.input({2, 8, 8, 12}), middle}), {16, {{1}}}))};
+  });
+  cases.product("fused_doubled_pixels", [](GraphBuilder& g) -> Values {
+    return {g.relu(g.conv(repeated_pixels(g, g.input({1, 128, 31, 34}), 2), {3}))};
+  });
   cases.real("fused_response_norm", [](GraphBuilder& g) -> Values {
     const ValueId x = g.input({2, 9, 7, 24});
     const ValueId norm = g.op(ScalarOp::Sqrt, {g.reduce(g.mul(x, x), Reducer::Sum, {1, 2})});

@@ -118,11 +118,17 @@ class HalfAssigner {
     set_input(graph_, id, 1, entry->second);
   }
 
+  /// Only Concats and Reshapes lie between the two.
   bool is_piece_of_wide_output(ValueId value) const {
-    const std::optional<NodeId> reader = graph_.only_user(value);
-    if (!reader || !graph_.node(*reader).as<Concat>()) return false;
-    const ValueId whole = graph_.node(*reader).output();
-    return graph_.is_output(whole) && graph_.type(whole).element == DataType::Float32;
+    constexpr int kLongestWay = 4;
+    bool is_joined = graph_.node(graph_.producer(value).value()).as<Concat>() != nullptr;
+    for (int step = 0; step < kLongestWay && !graph_.is_output(value); ++step) {
+      const std::optional<NodeId> reader = graph_.only_user(value);
+      if (!reader || !(graph_.node(*reader).as<Concat>() || graph_.node(*reader).as<Reshape>())) return false;
+      is_joined |= graph_.node(*reader).as<Concat>() != nullptr;
+      value = graph_.node(*reader).output();
+    }
+    return is_joined && graph_.is_output(value) && graph_.type(value).element == DataType::Float32;
   }
 
   void narrow_result(NodeId id, ValueId value) {
@@ -131,7 +137,7 @@ class HalfAssigner {
         !std::all_of(readers.begin(), readers.end(), [&](NodeId reader) { return allows_half(reader); }))
       return;
     // It can then be written straight into that output.
-    if (graph_.node(id).as<Pointwise>() && is_piece_of_wide_output(value)) return;
+    if (is_piece_of_wide_output(value)) return;
     if (std::all_of(readers.begin(), readers.end(),
                     [&](NodeId reader) { return only_quantizes(graph_, graph_.node(reader)); }) &&
         !readers.empty())

@@ -98,6 +98,21 @@ std::string rounded_term_code(KernelWriter& writer, const Term& term, std::span<
   return (has_cheaper_form ? "rounded_" : "") + term_code(writer, term, args);
 }
 
+void write_function(KernelWriter& writer, std::string_view name, const Expr& expr) {
+  std::string code, last = "x";
+  for (std::size_t i = 0; i < expr.terms.size(); ++i) {
+    const Term& term = expr.terms[i];
+    std::vector<std::string> args;
+    for (const int arg : term.args) args.push_back(fmt::format("t{}", arg));
+    last = fmt::format("t{}", i);
+    code += fmt::format("    const {} {} = {};\n", device_type(term.type), last,
+                        term.op == ScalarOp::Accumulator ? "x" : term_code(writer, term, args));
+  }
+  writer.member(
+      fmt::format("DEVICE float {}(float x) const {{\n    const auto& p = *this;\n{}    return {};\n  }}",
+                  name, code, last));
+}
+
 std::string reducer_code(Reducer reducer, DataType type) {
   constexpr std::string_view kNames[] = {"Sum", "Product", "Max", "Min", "Mean", "ArgMax", "ArgMin"};
   return fmt::format("{}<{}>", kNames[static_cast<int>(reducer)], device_type(type));

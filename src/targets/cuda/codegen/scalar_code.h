@@ -18,6 +18,9 @@ std::string term_code(KernelWriter& writer, const Term& term, std::span<const st
 /// The same, within an expression that is smooth and whose result is stored in 16 bits or fewer.
 std::string rounded_term_code(KernelWriter& writer, const Term& term, std::span<const std::string> args);
 
+/// Adds a member `float name(float)`, for an expression that reads only the accumulator, or is empty.
+void write_function(KernelWriter& writer, std::string_view name, const Expr& expr);
+
 /// "Sum<float>": a type of kernels/generic/reductions.cuh.
 std::string reducer_code(Reducer reducer, DataType type);
 

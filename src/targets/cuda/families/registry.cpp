@@ -23,6 +23,7 @@ void propose_fusions(Lowering& lowering) {
   PUMICE_FAMILY(propose_chains);
   PUMICE_FAMILY(propose_pooled_convolutions);
   PUMICE_FAMILY(propose_pooled_products);
+  PUMICE_FAMILY(propose_squeezes);
   PUMICE_FAMILY(propose_expectations);
   PUMICE_FAMILY(propose_siblings);
   PUMICE_FAMILY(propose_interleaved_results);
@@ -96,6 +97,7 @@ std::optional<Decision> check_gpu_epilogue(const Graph& graph, const Node& fused
 }  // namespace
 
 void fuse_for_gpu(Graph& graph) {
+  avoid_enlarging(graph);
   conv_transpose_to_conv_and_views(graph);
   hoist_views(graph);
   expand_composites(graph, has_whole_kernel);
