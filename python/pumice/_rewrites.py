@@ -56,10 +56,11 @@ def _rewrite(
     return report
 
 
-def _for_int8(options: RewriteOptions) -> dict[str, Any]:
-    if (precision := options.get("precision")) not in (None, "int8"):
-        raise BadInputError("usage", f"precision is {precision!r}, but this is for INT8", "leave it out")
-    return {**options, "precision": "int8"}
+def _for_8_bits(options: RewriteOptions, *others: str) -> dict[str, Any]:
+    if (precision := options.get("precision") or "int8") not in ("int8", *others):
+        allowed = " or ".join(("int8", *others)).upper()
+        raise BadInputError("usage", f"precision is {precision!r}, but this is for {allowed}", "leave it out")
+    return {**options, "precision": precision}
 
 
 def _names(names: str | Sequence[str]) -> list[str]:
@@ -80,7 +81,8 @@ def quantize(
 ) -> RewriteReport:
     """Writes an INT8 Q/DQ model, with scales measured on `data` or taken from `calib`.
 
-    With `weight_bits=4`, only the weights of its matrix products are quantized.
+    With `precision="fp8"` its codes are FP8. With `weight_bits=4`, only the weights of its matrix
+    products are quantized.
     """
     if options.get("calib") is not None and (method or percentile):
         raise BadInputError("usage", "calib has the scales, so no method is used", "leave one of them out")
@@ -93,7 +95,7 @@ def quantize(
         "float_weights": bool(float_weights),
     }
     own["weight_bits"] = in_range("weight_bits", weight_bits, 4, 8)
-    return _rewrite(_native.quantize, model, output, _for_int8(options), keep_float=_names(keep_float), **own)
+    return _rewrite(_native.quantize, model, output, _for_8_bits(options, "fp8"), keep_float=_names(keep_float), **own)
 
 
 def strip_qdq(
@@ -108,7 +110,7 @@ def strip_qdq(
     """Writes a Q/DQ model without its Q/DQ nodes, and their scales as a calibration cache."""
     own = {"cache": path_text(cache), "layer_precisions_file": path_text(layer_precisions_file)}
     return _rewrite(
-        _native.strip_qdq, model, output, _for_int8(options), unit_add_scales=bool(unit_add_scales), **own
+        _native.strip_qdq, model, output, _for_8_bits(options), unit_add_scales=bool(unit_add_scales), **own
     )
 
 

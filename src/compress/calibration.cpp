@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "compress/eval/error_meter.h"
 #include "compress/histogram.h"
+#include "compress/rewrite/codes.h"
 #include "compress/rounding_noise.h"
 #include "passes/precision/calibrated_scales.h"
 #include "passes/precision/tensor_ranges.h"
@@ -111,11 +112,13 @@ std::string_view name_of(CalibrationMethod method) {
   }
 }
 
-Calibration calibrate(const ModelSource& model, const Samples& samples, const CalibrationOptions& options,
+Calibration calibrate(const ModelSource& model, const Samples& samples, CalibrationOptions options,
                       const BuildOptions& build) {
   if (!(options.percentile > 0 && options.percentile <= 100))
     bad_input("percentile", fmt::format("the percentile is {}", options.percentile),
               "give one above 0 and up to 100, such as 99.99");
+  // FP8 keeps as many digits of a small value as of a large one, so clipping gains nothing.
+  if (options.method == CalibrationMethod::Auto && codes_for(build).is_float()) options.method = CalibrationMethod::MinMax;
   ActivationRunner runner(model, samples, build);
   Calibration result{.method = options.method};
   RoundingNoise noise(runner.graph());
@@ -132,7 +135,7 @@ Calibration calibrate(const ModelSource& model, const Samples& samples, const Ca
       options.method == CalibrationMethod::MinMax ? Histograms() : filled_histograms(runner, ranges);
   const auto drop_unusable = [&](TensorNumbers& scales) {
     std::vector<Decision> decisions = drop_mixed_ranges(runner.graph(), scales);
-    for (Decision& decision : noise.drop_noisy_scales(scales, build.target))
+    for (Decision& decision : noise.drop_noisy_scales(scales, build))
       decisions.push_back(std::move(decision));
     return decisions;
   };

@@ -7,7 +7,7 @@
 
 namespace pumice {
 
-Calibration calibrate(const ModelSource& model, const Samples& samples, const CalibrationOptions& options,
+Calibration calibrate(const ModelSource& model, const Samples& samples, CalibrationOptions options,
                       const BuildOptions& build);
 TensorNumbers measure_ranges(const ModelSource& model, const Samples& samples, const BuildOptions& build);
 

@@ -23,7 +23,7 @@ const Rule kRoundingNoise(
     "output of a layer that reads it, unless the target has only INT8.");
 const Rule kFixedWeights("calibration-fixed-weights",
                          "A layer whose weights follow a formula, as a detector's bins do, gets no scale for "
-                         "its data unless INT8 holds those weights exactly, or the target has only INT8.");
+                         "its data unless its codes hold those weights exactly, or the target has only INT8.");
 
 /// Layers of ResNets typically have 1 to 2%.
 constexpr double kMostNoiseShare = 0.05;
@@ -140,9 +140,9 @@ double RoundingNoise::noise_share(const Node& node, float scale) const {
   return signal > 0 ? std::sqrt(noise / signal) : 0;
 }
 
-std::vector<Decision> RoundingNoise::drop_noisy_scales(TensorNumbers& scales,
-                                                       const std::string& target) const {
-  const bool keeps_all = has_only_int8(target);
+std::vector<Decision> RoundingNoise::drop_noisy_scales(TensorNumbers& scales, const BuildOptions& build) const {
+  const Codes codes = codes_for(build);
+  const bool keeps_all = has_only_int8(build.target);
   std::vector<Decision> decisions;
   std::set<std::string> noisy;
   for (const NodeId id : simplified_.order()) {
@@ -152,18 +152,20 @@ std::vector<Decision> RoundingNoise::drop_noisy_scales(TensorNumbers& scales,
     if (scale == scales.end()) continue;
     const Tensor weights = decoded_constant(simplified_, node.inputs[1]);
     const std::optional<std::string> fixed =
-        why_not_rounded(weights, node.as<Conv>() ? 0 : weights.rank() - 1);
+        why_not_rounded(weights, node.as<Conv>() ? 0 : weights.rank() - 1, codes);
     if (fixed && !keeps_all && noisy.insert(scale->first).second)
       decisions.push_back(
           kFixedWeights.declined(fmt::format("{} stays in floating point, since {}", node_text(node), *fixed),
                                  "that needs no change"));
+    // The steps of FP8 shrink with the value, so a wide range does not drown the small ones.
+    if (codes.is_float()) continue;
     const double share = noise_share(node, scale->second);
     if (!(share > kMostNoiseShare) || !noisy.insert(scale->first).second) continue;
     decisions.push_back(kRoundingNoise.declined(
         fmt::format(
             "{} {}: rounding it in steps of {:.3g} {} {:.1f}% of noise (estimated) to the output of {}",
             value_text(simplified_, node.inputs[0]),
-            keeps_all ? fmt::format("keeps its scale, as {} has only INT8", lower_case(target))
+            keeps_all ? fmt::format("keeps its scale, as {} has only INT8", lower_case(build.target))
                       : "stays in floating point",
             scale->second, keeps_all ? "adds" : "would add", 100 * share, node_text(node)),
         keeps_all ? "score the result, and fine-tune the model with Q/DQ nodes if it loses too much"

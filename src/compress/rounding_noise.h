@@ -23,8 +23,8 @@ class RoundingNoise {
   void observe(const std::string& name, const Tensor& values, std::int64_t weight);
 
   /// Takes out the scales whose rounding would drown a layer's output or spoil its fixed weights, and says
-  /// why. For a `target` that has only INT8 they stay, since the layer would otherwise leave it.
-  std::vector<Decision> drop_noisy_scales(TensorNumbers& scales, const std::string& target) const;
+  /// why. For a target that has only INT8 they stay, since the layer would otherwise leave it.
+  std::vector<Decision> drop_noisy_scales(TensorNumbers& scales, const BuildOptions& build) const;
 
  private:
   struct ChannelMoments {

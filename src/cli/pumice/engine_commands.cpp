@@ -65,7 +65,7 @@ void add_bench(CLI::App& app) {
 void add_calibrate(CLI::App& app) {
   const auto calibrate = std::make_shared<CalibrateCommand>();
   CLI::App& command =
-      add_model_command(app, "calibrate", "Measure INT8 scales, and write a calibration cache", calibrate);
+      add_model_command(app, "calibrate", "Measure INT8 or FP8 scales, and write a calibration cache", calibrate);
   BuildFlags& flags = calibrate->build;
   FlagGroup own(command, "Options");
   own.repeated("--data", "[NAME=]PATH", flags.data,
@@ -76,6 +76,7 @@ void add_calibrate(CLI::App& app) {
             "auto (default: by measured error), entropy, minmax, percentile or mse");
   own.number("--percentile", "P", calibrate->percentile, 1, 100,
              "The share of values that are not clipped (default: 99.99)");
+  own.option("precision", flags, "What it is for: int8 (default) or fp8");
   own.option(
       "target", flags,
       "The DLA that it is for. nv_large and nv_small have only INT8, so noisy tensors keep their scales");

@@ -10,13 +10,15 @@
 namespace pumice::cli {
 namespace {
 
-void require_int8(RewriteFlags& flags, std::string_view command) {
-  if (flags.build.has("precision") && flags.build.options.precision != Precision::Int8)
+/// INT8 is the default.
+void require_8_bits(RewriteFlags& flags, std::string_view command, bool takes_fp8) {
+  if (!flags.build.has("precision")) return flags.build.set("precision", "int8");
+  const Precision precision = flags.build.options.precision;
+  if (precision != Precision::Int8 && !(takes_fp8 && precision == Precision::Fp8))
     bad_input("usage",
-              fmt::format("--precision is {}, but {} is for INT8",
-                          in_quotes(name_of(flags.build.options.precision)), command),
+              fmt::format("--precision is {}, but {} is for INT8{}", in_quotes(name_of(precision)), command,
+                          takes_fp8 ? " or FP8" : ""),
               "leave --precision out");
-  flags.build.set("precision", "int8");
 }
 
 struct QuantizeCommand {
@@ -27,7 +29,7 @@ struct QuantizeCommand {
 
   void run() {
     options.calibration = calibration_options(method, percentile);
-    require_int8(flags, "quantize");
+    require_8_bits(flags, "quantize", true);
     print_rewrite_report(flags, quantize(flags.build.model, flags.output, rewrite_options(flags), options));
   }
 };
@@ -38,7 +40,7 @@ struct StripQdqCommand {
   std::string cache;
 
   void run() {
-    require_int8(flags, "strip-qdq");
+    require_8_bits(flags, "strip-qdq", false);
     check_outputs({flags.json, cache, options.layer_precisions_path});
     print_rewrite_report(flags,
                          strip_qdq(flags.build.model, flags.output, cache, rewrite_options(flags), options));
@@ -49,7 +51,7 @@ struct StripQdqCommand {
 
 void add_quantize(CLI::App& app) {
   const auto state = std::make_shared<QuantizeCommand>();
-  CLI::App& command = add_command(app, "quantize", "Write an INT8 Q/DQ model, or one with 4-bit weights",
+  CLI::App& command = add_command(app, "quantize", "Write an INT8 or FP8 Q/DQ model, or one with 4-bit weights",
                                   [state] { state->run(); });
   FlagGroup own(command, "Options");
   own.repeated("--data", "[NAME=]PATH", state->flags.build.data,
@@ -67,7 +69,7 @@ void add_quantize(CLI::App& app) {
   own.repeated("--keep-float", "PATTERN", state->options.keep_float,
                "Leave these nodes in float; * is any text");
   own.flag("--float-weights", state->options.float_weights,
-           "Keep the weights as floats behind Q/DQ, not as INT8");
+           "Keep the weights as floats behind Q/DQ, not as codes");
   own.number("--weight-bits", "N", state->options.weight_bits, 4, 8,
              "8 (default) for INT8, or 4 for 4-bit weights beside float data");
   add_rewrite_flags(command, state->flags);

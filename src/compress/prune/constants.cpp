@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "compress/prune/matrix.h"
+#include "compress/rewrite/codes.h"
 
 namespace pumice::pruning {
 namespace {
@@ -64,6 +65,12 @@ Grid grid_of_node(const Model& model, const Tensors& tensors, const OnnxNode& no
   Grid grid{.scales = to_floats(known_value(model, tensors, node.input(1))), .axis = scale_axis(node, rank)};
   if (!node.input(2).empty()) grid.zeros = to_floats(known_value(model, tensors, node.input(2)));
   grid.zeros.resize(grid.scales.size(), grid.zeros.empty() ? 0 : grid.zeros[0]);
+  if (codes == DataType::Float8) {
+    grid.is_float = true;
+    grid.least_code = -kFp8Codes.largest;
+    grid.greatest_code = kFp8Codes.largest;
+    return grid;
+  }
   // A float cannot hold the greatest code of 32 bits.
   const float span = std::ldexp(1.0f, std::min(8 * size_of(codes), 31));
   grid.least_code = is_signed_integer(codes) ? -span / 2 : 0;
@@ -81,8 +88,9 @@ Tensor mapped_on_grid(const Grid& grid, const Tensor& values, Map map) {
   for (std::int64_t first = 0; first < std::ssize(all); first += run) {
     const float scale = grid.scales[first / run % count], zero = grid.zeros[first / run % count];
     for (float& value : all.subspan(first, run)) {
-      const float steps = scale == 0 ? 0 : std::nearbyint(value / scale);
-      value = map(std::clamp(steps + zero, grid.least_code, grid.greatest_code), scale, zero);
+      const float steps = scale == 0 ? 0 : value / scale;
+      const float code = grid.is_float ? kFp8Codes.nearest(steps) : std::nearbyint(steps) + zero;
+      value = map(std::clamp(code, grid.least_code, grid.greatest_code), scale, zero);
     }
   }
   return result;

@@ -26,6 +26,8 @@ struct Grid {
   std::vector<float> scales, zeros;
   int axis = 0;
   float least_code = 0, greatest_code = 0;
+  /// The codes are FP8 numbers, and not whole ones.
+  bool is_float = false;
 
   /// Both take and give Float32.
   Tensor codes(const Tensor& values) const;

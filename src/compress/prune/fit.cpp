@@ -8,6 +8,10 @@
 namespace pumice::pruning {
 namespace {
 
+float dot(const float* a, const float* b, std::int64_t count) {
+  return static_cast<float>(std::inner_product(a, a + count, b, 0.0));
+}
+
 /// The weights that meet the limits, for scaled inputs.
 class Feasible {
  public:
@@ -63,15 +67,38 @@ Matrix fit_within_limits(Matrix h, const Matrix& b, Matrix feasible, const Feasi
   return feasible;
 }
 
+/// The covariances of the inputs with what `weights` leave unexplained of the targets.
+Matrix unexplained(const Moments& moments, const Matrix& weights, bool has_bias, Products& products) {
+  Matrix rest = moments.targets;
+  rest.add(products.multiply(weights, moments.inputs), -1);
+  const std::vector<float>& means = moments.input_means;
+  for (std::int64_t k = 0; k < rest.rows && !has_bias; ++k) {
+    const float offset = moments.target_means[k] - dot(means.data(), weights[k], rest.columns);
+    for (std::int64_t j = 0; j < rest.columns; ++j) rest[k][j] += offset * means[j];
+  }
+  return rest;
+}
+
+float dot(const Matrix& a, const Matrix& b) { return dot(a[0], b[0], a.rows * a.columns); }
+
+// Least squares shrinks a filter's output by as much as it fails to explain. Over many layers that would
+// silence the few strong responses that pass a ReLU, so each filter gets its old variance back.
+void restore_variances(Matrix& weights, const Matrix& original, const Matrix& covariances, Products& products) {
+  constexpr float kMostGain = 1.5;
+  const Matrix before = products.multiply(original, covariances), after = products.multiply(weights, covariances);
+  for (std::int64_t k = 0; k < weights.rows; ++k) {
+    const float wanted = dot(before[k], original[k], weights.columns), left = dot(after[k], weights[k], weights.columns);
+    const float gain = left > 0 && wanted > left ? std::min(std::sqrt(wanted / left), kMostGain) : 1;
+    for (float& weight : std::span(weights[k], weights.columns)) weight *= gain;
+  }
+}
+
 }  // namespace
 
 void restore_means(Moments& moments) {
   const std::vector<float>& means = moments.input_means;
   for (std::int64_t i = 0; i < moments.inputs.rows; ++i)
     for (std::int64_t j = 0; j < moments.inputs.columns; ++j) moments.inputs[i][j] += means[i] * means[j];
-  for (std::int64_t k = 0; k < moments.targets.rows; ++k)
-    for (std::int64_t j = 0; j < moments.targets.columns; ++j)
-      moments.targets[k][j] += moments.target_means[k] * means[j];
 }
 
 ScaledInputs::ScaledInputs(Matrix true_covariances, std::int64_t positions)
@@ -97,29 +124,47 @@ Matrix ScaledInputs::scaled(Matrix weights) const {
   return weights;
 }
 
+Matrix ScaledInputs::unscaled(Matrix weights) const {
+  for (std::int64_t k = 0; k < weights.rows; ++k)
+    for (std::int64_t j = 0; j < weights.columns; ++j) weights[k][j] /= scales[j];
+  return weights;
+}
+
 Fit fit_weights(Moments moments, const Matrix& original, const FitLimits& limits, Products& products) {
+  Matrix pull = unexplained(moments, original, limits.has_bias, products);
   if (!limits.has_bias) restore_means(moments);
-  ScaledInputs inputs(std::move(moments.inputs), moments.positions);
-  const auto unscale = [&](Matrix& matrix) {
-    for (std::int64_t k = 0; k < matrix.rows; ++k)
-      for (std::int64_t j = 0; j < matrix.columns; ++j) matrix[k][j] /= inputs.scales[j];
-  };
-  Fit fit{inputs.scaled(original)};
-  Matrix& right = moments.targets;
-  unscale(right);
-  right.add(fit.weights, inputs.damping);
+  const ScaledInputs inputs(std::move(moments.inputs), moments.positions);
+  const Matrix inverse = products.inverse(inputs.covariances), start = inputs.scaled(original);
+  pull = inputs.unscaled(std::move(pull));
+  const Matrix step = products.multiply(pull, inverse);
+
+  // The step makes up for earlier layers, but also learns the samples' accidents, such as which classes they
+  // show. A half of them differs from the whole only by those, so only the rest of the step is taken.
+  // Where channels go, the step is what makes up for them, and all of it is needed.
+  float trust = 1;
+  if (const auto& half = moments.first_half; limits.two_of_four && half && dot(step, pull) > 0) {
+    Matrix gap = inputs.unscaled(unexplained(*half, original, limits.has_bias, products));
+    gap.add(pull, -1);
+    const float chance = dot(products.multiply(gap, inverse), gap) * static_cast<float>(half->positions) /
+                         static_cast<float>(moments.positions - half->positions);
+    trust = std::clamp(1 - chance / dot(step, pull), 0.0f, 1.0f);
+  }
+  Fit fit{start};
+  fit.weights.add(step, trust);
 
   const Feasible feasible(limits, inputs.scales);
-  if (!limits.two_of_four) fit.weights = divided(right, inputs.covariances);
-  if (limits.two_of_four || feasible.project(fit.weights))
-    fit.weights =
-        fit_within_limits(std::move(inputs.covariances), right, std::move(fit.weights), feasible, products);
-  unscale(fit.weights);
-  if (!limits.has_bias) return fit;
-  for (std::int64_t k = 0; k < fit.weights.rows; ++k)
-    fit.bias.push_back(static_cast<float>(
-        moments.target_means[k] -
-        std::inner_product(moments.input_means.begin(), moments.input_means.end(), fit.weights[k], 0.0)));
+  if (limits.two_of_four || !limits.ranges.empty()) {
+    const Matrix right = products.multiply(fit.weights, inputs.covariances);
+    if (limits.two_of_four || feasible.project(fit.weights))
+      fit.weights = fit_within_limits(inputs.covariances, right, std::move(fit.weights), feasible, products);
+  }
+  if (limits.two_of_four) {
+    restore_variances(fit.weights, start, inputs.covariances, products);
+    feasible.project(fit.weights);
+  }
+  fit.weights = inputs.unscaled(std::move(fit.weights));
+  for (std::int64_t k = 0; k < fit.weights.rows && limits.has_bias; ++k)
+    fit.bias.push_back(moments.target_means[k] - dot(moments.input_means.data(), fit.weights[k], original.columns));
   return fit;
 }
 

@@ -12,6 +12,7 @@ struct ScaledInputs {
 
   /// Weights for the scaled inputs, from those for the true ones.
   Matrix scaled(Matrix weights) const;
+  Matrix unscaled(Matrix weights) const;
 
   Matrix covariances;
   std::vector<float> scales;
@@ -30,7 +31,7 @@ struct Fit {
   std::vector<float> bias;
 };
 
-/// For a layer that has no bias to take up the means.
+/// Adds the means to the inputs' covariances, for a layer that has no bias to take them up.
 void restore_means(Moments& moments);
 
 /// What the samples leave in doubt stays near `original`.

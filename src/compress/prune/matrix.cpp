@@ -12,9 +12,11 @@ namespace {
 
 /// Below this many multiply-adds, an engine takes longer to build than it saves.
 constexpr double kLeastEngineProduct = 1e7;
+/// The same for a GPU, which has a kernel to compile and the operands to copy.
+constexpr double kLeastGpuProduct = 1e10;
 constexpr std::int64_t kLargestDirectInverse = 160;
 
-Context product_context(const Factor& a, const Factor& b, int threads) {
+Context product_context(const Factor& a, const Factor& b, const BuildOptions& build) {
   Graph graph;
   const auto operand = [&](const char* name, const Factor& factor) {
     const ValueId input = graph.add_input(name, {DataType::Float32, {factor.rows, factor.columns}});
@@ -23,8 +25,7 @@ Context product_context(const Factor& a, const Factor& b, int threads) {
   const ValueId left = operand("a", a), right = operand("b", b);
   graph.add_output("product",
                    graph.add(MatMul{}, {left, right, graph.add_constant(Tensor(DataType::Float32, {1}))}));
-  return make_engine(compile(std::move(graph), {.device = Device::Cpu, .threads = threads}),
-                     {.threads = threads})
+  return make_engine(compile(std::move(graph), build), {.threads = build.threads})
       .create_context();
 }
 
@@ -77,11 +78,15 @@ void Matrix::add(const Matrix& other, float factor) {
 Matrix Products::multiply(const Factor& a, const Factor& b) {
   interruption_point();
   const std::int64_t columns = b.transposed ? b.rows : b.columns;
-  if (static_cast<double>(a.rows * a.columns) * static_cast<double>(columns) < kLeastEngineProduct)
-    return small_product(a, b);
+  const double work = static_cast<double>(a.rows * a.columns) * static_cast<double>(columns);
+  if (work < kLeastEngineProduct) return small_product(a, b);
   const std::array<std::int64_t, 6> key{a.rows, a.columns, a.transposed, b.rows, b.columns, b.transposed};
   auto context = contexts_.find(key);
-  if (context == contexts_.end()) context = contexts_.emplace(key, product_context(a, b, threads_)).first;
+  if (context == contexts_.end()) {
+    BuildOptions build = build_;
+    if (work < kLeastGpuProduct) build.device = Device::Cpu;
+    context = contexts_.emplace(key, product_context(a, b, build)).first;
+  }
   const Tensor product = context->second.run({borrowed_tensor(a), borrowed_tensor(b)}).front();
   Matrix result;
   result.rows = product.shape()[0];

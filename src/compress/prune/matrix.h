@@ -52,18 +52,19 @@ inline Factor transpose(Factor factor) {
   return factor;
 }
 
-/// Eigen is compiled for the oldest processors, and has one thread. So large products run as CPU engines,
+/// Eigen is compiled for the oldest processors, and has one thread. So large products run as engines,
 /// which last as long as this does.
 class Products {
  public:
-  explicit Products(int threads) : threads_(threads) {}
+  /// The largest products run on the device of `build`, and the others on the CPU.
+  explicit Products(BuildOptions build) : build_(std::move(build)) {}
 
   Matrix multiply(const Factor& a, const Factor& b);
   /// Of a symmetric, positive definite matrix.
   Matrix inverse(const Matrix& a);
 
  private:
-  int threads_;
+  BuildOptions build_;
   std::map<std::array<std::int64_t, 6>, Context> contexts_;
 };
 

@@ -67,7 +67,7 @@ struct ClassCosts {
   std::size_t last_reader = 0;
 };
 
-void rank_class(ClassCosts& state, std::int64_t count, int threads, Ranking& ranking) {
+void rank_class(ClassCosts& state, std::int64_t count, const BuildOptions& running, Ranking& ranking) {
   Atoms& order = ranking.orders.emplace_back();
   double loss = 0;
   while (std::ssize(order) < count) {
@@ -88,7 +88,7 @@ void rank_class(ClassCosts& state, std::int64_t count, int threads, Ranking& ran
     if (now == left) break;
 
     std::sort(staying.begin(), staying.end());
-    Products products(threads);
+    Products products(running);
     for (Surgeon& surgeon : state.surgeons) surgeon.remove(going, staying, products);
     for (std::size_t i = 0; i < staying.size(); ++i) {
       state.atoms[i] = state.atoms[staying[i]];
@@ -134,7 +134,7 @@ class Ranker {
   }
 
   void add_surgeons(const WeightLayer& layer, const Recording& recording, const Series& input) {
-    Products products(recording.threads);
+    Products products(recording.running);
     const Matrix original = layer.matrix();
     for (std::int64_t group = 0; group < layer.groups; ++group) {
       Moments moments =
@@ -206,7 +206,7 @@ std::vector<Ranking> rank_channels(const Network& network, const ChannelMap& map
     }
     for (ClassCosts& state : ranker.classes)
       if (state.last_reader == i)
-        rank_class(state, counts[state.family], replay ? recording->threads : 0, rankings[state.family]);
+        rank_class(state, counts[state.family], replay ? recording->running : BuildOptions(), rankings[state.family]);
     if (progress) progress("ranking channels", static_cast<std::int64_t>(i) + 1, std::ssize(network.layers));
   }
   return rankings;

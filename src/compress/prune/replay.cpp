@@ -61,6 +61,11 @@ onnx::StoredTensor as_initializer(const std::string& name, const Tensor& value) 
   return {name, static_cast<int>(value.type()), value.shape(), value.bytes()};
 }
 
+/// Those of measuring_options() that do not name the whole model's tensors.
+BuildOptions running_options(const BuildOptions& build) {
+  return measuring_options({.device = measuring_options(build).device, .threads = build.threads, .cache_dir = build.cache_dir});
+}
+
 }  // namespace
 
 Recording::Recording(const Model& original, const Samples& samples, std::int64_t most_samples,
@@ -69,7 +74,7 @@ Recording::Recording(const Model& original, const Samples& samples, std::int64_t
       file(model.to_file()),
       parsed(onnx::parse_model(file.proto, file.path)),
       nodes(model.nodes()),
-      threads(build.threads) {
+      running(running_options(build)) {
   const double memory =
       static_cast<double>(::sysconf(_SC_PHYS_PAGES)) * static_cast<double>(::sysconf(_SC_PAGESIZE));
   const double budget = std::min(kMostReplayedBytes, memory / 2);
@@ -128,7 +133,7 @@ Recording::Recording(const Model& original, const Recording& other, const BuildO
       shapes(other.shapes),
       batch_count(other.batch_count),
       sample_count(other.sample_count),
-      threads(build.threads) {}
+      running(other.running) {}
 
 std::optional<Tensor> Recording::fixed_value(const std::string& tensor) const {
   return shapes.front() == shapes.back() ? tensors->value_at_these_shapes(tensor) : tensors->constant(tensor);
@@ -197,7 +202,7 @@ onnx::Model Replay::piece(const std::vector<const OnnxNode*>& nodes,
 }
 
 void Replay::run(onnx::Model piece) {
-  BuildOptions options{.device = Device::Cpu, .sparsity = Sparsity::Off, .threads = recording_.threads};
+  BuildOptions options = recording_.running;
   std::optional<Context> context;
   std::vector<Ints> built_shapes;
   for (std::int64_t batch = 0; batch < recording_.batch_count; ++batch) {

@@ -35,7 +35,8 @@ struct Recording {
   /// Of each batch. Equal ones are neighbours.
   std::vector<InputShapes> shapes;
   std::int64_t batch_count = 0, sample_count = 0;
-  int threads = 0;
+  /// What the pieces of the model, and a fit's large products, are built with.
+  BuildOptions running;
 };
 
 class Replay {

@@ -15,8 +15,8 @@ double sum_of_squares(const pruning::Matrix& matrix) {
   return std::inner_product(matrix.values.begin(), matrix.values.end(), matrix.values.begin(), 0.0);
 }
 
-WeightGrid int8_grid(std::span<const float> scales, std::int64_t columns, bool keeps_zeros) {
-  WeightGrid grid{{std::ssize(scales), 1}, {std::ssize(scales), 1}, columns, 254, keeps_zeros};
+WeightGrid byte_grid(std::span<const float> scales, std::int64_t columns, bool keeps_zeros, bool is_float) {
+  WeightGrid grid{{std::ssize(scales), 1}, {std::ssize(scales), 1}, columns, 254, keeps_zeros, is_float};
   grid.steps.values.assign(scales.begin(), scales.end());
   grid.least.values.assign(scales.size(), -127);
   return grid;
@@ -34,7 +34,7 @@ pruning::Fit refitted(const pruning::Moments& moments, pruning::Fit original, pr
 pruning::LayerValues fit_codes(pruning::Network& network, const pruning::Recording& recording,
                                const pruning::WeightLayer& layer, const pruning::WeightLayer& float_layer,
                                const pruning::Series& input, const pruning::Target& target) {
-  pruning::Products products(recording.threads);
+  pruning::Products products(recording.running);
   pruning::Matrix weights = float_layer.matrix();
   std::vector<float> bias;
   const bool is_sparse = float_layer.is_two_of_four();
@@ -47,7 +47,7 @@ pruning::LayerValues fit_codes(pruning::Network& network, const pruning::Recordi
     if (layer.bias_site) fit.bias.assign(own_bias.begin(), own_bias.end());
     if (!is_sparse) fit = refitted(moments, std::move(fit), products);
     const auto scales = std::span(layer.grid.value().scales).subspan(first, count);
-    fit = round_weights(std::move(moments), std::move(fit), int8_grid(scales, weights.columns, is_sparse),
+    fit = round_weights(std::move(moments), std::move(fit), byte_grid(scales, weights.columns, is_sparse, layer.grid.value().is_float),
                         products);
     weights.set_block(first, 0, fit.weights);
     bias.insert(bias.end(), fit.bias.begin(), fit.bias.end());

@@ -114,7 +114,7 @@ class FourBitWriter {
     const WeightGrid grid =
         block_grid(fit.weights, network_.tensors.type(layer.output), layer.is_two_of_four());
     if (recording_ && replay_ && layer.why_not_fitted.empty()) {
-      pruning::Products products(recording_->threads);
+      pruning::Products products(recording_->running);
       if (layer.bias_site) fit.bias = to_floats(layer.bias);
       fit = round_weights(measure_moments(layer, *recording_, replay_->values({layer.input()})[0], nullptr, 0,
                                           pruning::counting(layer.channels), products),

@@ -22,8 +22,8 @@ Tensor scales_as(DataType type, const Ints& shape, std::vector<float> scales) {
 
 class QdqWriter {
  public:
-  QdqWriter(const Editor& editor, bool float_weights)
-      : model(editor.model), editor_(editor), float_weights_(float_weights) {}
+  QdqWriter(const Editor& editor, const Codes& codes, bool float_weights)
+      : model(editor.model), editor_(editor), codes_(codes), float_weights_(float_weights) {}
 
   void quantize_weights(const EditNode& layer) {
     const std::string& name = layer.input(1);
@@ -31,9 +31,9 @@ class QdqWriter {
     std::string& dequantized = weights_[{name, axis}];
     if (dequantized.empty()) {
       const Tensor weights = editor_.constant(name).value();
-      const Tensor scales = scales_as(weights.type(), {weights.shape()[axis]}, channel_scales(weights, axis));
+      const Tensor scales = scales_as(weights.type(), {weights.shape()[axis]}, channel_scales(weights, axis, codes_));
       const Scaling scaling = add_scaling(name, scales, {{"axis", axis}});
-      const Type storage{DataType::Int8, {}, Quantization{to_floats(scales), axis}};
+      const Type storage{codes_.type, {}, Quantization{to_floats(scales), axis}};
       dequantized = add_dequantize(
           name,
           float_weights_
@@ -45,7 +45,8 @@ class QdqWriter {
   }
 
   void quantize_activation(const std::string& name, const QuantizedTensor& tensor) {
-    const Scaling scaling = add_scaling(name, scales_as(editor_.tensors.type(name), {}, {tensor.scale}), {});
+    const float scale = tensor.scale * (kInt8Codes.largest / codes_.largest);
+    const Scaling scaling = add_scaling(name, scales_as(editor_.tensors.type(name), {}, {scale}), {});
     if (tensor.is_output) {
       const std::string codes =
           add_quantize(name, divert_output(model, *model.producer(name), name), scaling);
@@ -83,7 +84,7 @@ class QdqWriter {
 
   Scaling add_scaling(const std::string& name, const Tensor& scales, Attributes attributes) {
     return {model.add_constant(name + "_scale", scales),
-            model.add_constant(name + "_zero_point", Tensor(DataType::Int8, scales.shape())),
+            model.add_constant(name + "_zero_point", Tensor(codes_.type, scales.shape())),
             std::move(attributes)};
   }
 
@@ -107,6 +108,7 @@ class QdqWriter {
   }
 
   const Editor& editor_;
+  Codes codes_;
   bool float_weights_;
   /// Layers that share weights share their codes.
   std::map<std::pair<std::string, int>, std::string> weights_;
@@ -115,7 +117,7 @@ class QdqWriter {
 }  // namespace
 
 onnx::edit::Model with_qdq(const Editor& editor, const Placement& placement, bool float_weights) {
-  QdqWriter writer(editor, float_weights);
+  QdqWriter writer(editor, placement.codes, float_weights);
   for (const int id : placement.layers) writer.quantize_weights(editor.model.node(id));
   for (const auto& [name, tensor] : placement.tensors) writer.quantize_activation(name, tensor);
   writer.model.remove_dead_code();

@@ -25,13 +25,13 @@ const Rule kQuantizeLayer("quantize-layer",
 const Rule kKeepFloat("quantize-keep-float", "A layer that --keep-float names gets no Q/DQ nodes.");
 const Rule kFixedLayer("quantize-fixed-weights",
                        "A layer whose weights follow a formula, as a detector's bins do, gets no Q/DQ nodes "
-                       "unless INT8 holds those weights exactly, or the target has only INT8.");
+                       "unless its codes hold those weights exactly, or the target has only INT8.");
 const Rule kErrorLimit(
     "quantize-error-limit",
     "--max-error holds on the samples that were fitted to. On others the error may be larger.");
 const Rule kRaisedOpset(
     "quantize-opset",
-    "A scale for each channel needs opset 13, and FP16 scales need 19, so an older model is "
+    "A scale for each channel needs opset 13, and FP16 scales and FP8 need 19, so an older model is "
     "restated in that opset.");
 
 void refuse_quantized(const onnx::edit::Model& model) {
@@ -55,15 +55,15 @@ void check_patterns(const onnx::edit::Model& model, const std::vector<std::strin
 }
 
 /// The reason that needs no scales, for a node with weights or with nodes inside.
-std::optional<Decision> why_never_int8(const Editor& editor, const EditNode& node,
-                                       const QuantizeOptions& options, const std::string& target) {
+std::optional<Decision> why_never_quantized(const Editor& editor, const EditNode& node,
+                                       const QuantizeOptions& options, const BuildOptions& build) {
   if (is_one_of(node, {"If", "Loop", "Scan"}))
     return kQuantizeLayer.declined("the layers inside it stay in floating point",
                                    "export the model without that control flow, by tracing it");
   if (!node.domain.empty())
     return kQuantizeLayer.declined("it is a function or a custom operator, and stays in floating point",
                                    "write a function's nodes out with onnx.inliner");
-  if (!is_product_node(node)) return kQuantizeLayer.declined(printable(node.op_type) + " has no INT8 form");
+  if (!is_product_node(node)) return kQuantizeLayer.declined(printable(node.op_type) + " has no 8-bit form");
   for (const std::string& pattern : options.keep_float)
     if (name_matches(pattern, node.name))
       return kKeepFloat.declined("it matches --keep-float " + in_quotes(pattern));
@@ -78,14 +78,14 @@ std::optional<Decision> why_never_int8(const Editor& editor, const EditNode& nod
         fmt::format("its weights are {}, not one matrix", shape_text(weights->shape())));
   if (std::isinf(largest_magnitude(to_floats(*weights))))
     return kQuantizeLayer.declined(in_quotes(node.input(1)) + " holds a weight that is not finite");
-  if (has_only_int8(target)) return std::nullopt;
+  if (has_only_int8(build.target)) return std::nullopt;
   const std::optional<std::string> fixed =
-      why_not_rounded(weights->cast(DataType::Float32), output_channel_axis(node, weights->rank()));
+      why_not_rounded(weights->cast(DataType::Float32), output_channel_axis(node, weights->rank()), codes_for(build));
   return fixed ? std::optional(kFixedLayer.declined(*fixed)) : std::nullopt;
 }
 
 std::set<int> candidate_layers(const Editor& editor, const QuantizeOptions& options,
-                               const std::string& target, std::vector<NodeDecision>& declined) {
+                               const BuildOptions& build, std::vector<NodeDecision>& declined) {
   std::set<int> layers;
   for (const EditNode* node : editor.model.nodes()) {
     if (!is_product_node(*node) && node->domain.empty() &&
@@ -93,7 +93,7 @@ std::set<int> candidate_layers(const Editor& editor, const QuantizeOptions& opti
       continue;
     // A product of constants is worked out as the model is built.
     if (is_product_node(*node) && !editor.tensors.varies(node->output())) continue;
-    if (std::optional<Decision> obstacle = why_never_int8(editor, *node, options, target)) {
+    if (std::optional<Decision> obstacle = why_never_quantized(editor, *node, options, build)) {
       declined.push_back({node->name, std::move(*obstacle)});
     } else {
       layers.insert(node->id);
@@ -105,20 +105,19 @@ std::set<int> candidate_layers(const Editor& editor, const QuantizeOptions& opti
 void require_layers(const std::set<int>& layers, const std::vector<NodeDecision>& declined) {
   if (!layers.empty()) return;
   if (declined.empty())
-    bad_input("nothing-to-quantize", "the model has no convolution or matrix product to run in INT8",
+    bad_input("nothing-to-quantize", "the model has no convolution or matrix product to quantize",
               "build it with --precision fp16 instead");
   const Decision& last = declined.back().decision;
   bad_input("nothing-to-quantize",
-            fmt::format("no layer can run in INT8; for {}, {}", in_quotes(declined.back().node), last.why),
+            fmt::format("no layer can be quantized; for {}, {}", in_quotes(declined.back().node), last.why),
             last.fix.empty() ? "build the model with --precision fp16 instead" : last.fix);
 }
 
 Calibration calibration_from_cache(const Rewrite& rewrite, const Editor& editor, TensorNumbers scales) {
-  BuildOptions build = rewrite.build();
+  BuildOptions build = rewrite.after;
   build.notice = nullptr;
   Graph graph = onnx::import_model(rewrite.original(), build);
   graph.decisions.clear();
-  build.precision = Precision::Int8;
   build.calib = std::move(scales);
   Calibration calibration{.scales = usable_scales(graph, build)};
   calibration.decisions = std::move(graph.decisions);
@@ -139,7 +138,7 @@ void drop_unscaled(const Editor& editor, const TensorNumbers& scales, std::set<i
 
 void raise_opset_for_qdq(Rewrite& rewrite) {
   const onnx::edit::Tensors tensors(rewrite.model, rewrite.build());
-  std::int64_t needed = 13;
+  std::int64_t needed = codes_for(rewrite.after).is_float() ? 19 : 13;
   for (const EditNode* node : rewrite.model.nodes())
     if (is_product_node(*node) && tensors.type(node->output()) == DataType::Float16) needed = 19;
   if (rewrite.model.opset() >= needed) return;
@@ -152,18 +151,20 @@ void report_placement(const Editor& editor, const Placement& placement, RewriteR
   const std::size_t float_layers = report.nodes.size();
   for (const int id : placement.layers) {
     const EditNode& node = editor.model.node(id);
+    const float range = kInt8Codes.largest * placement.tensors.at(node.input(0)).scale;
     report.nodes.push_back(
         {node.name, kQuantizeLayer.applied(fmt::format("{} has the scale {:.6g}", in_quotes(node.input(0)),
-                                                       placement.tensors.at(node.input(0)).scale))});
+                                                       range / placement.codes.largest))});
   }
-  report.counts["int8_layers"] = static_cast<double>(placement.layers.size());
+  const std::string prefix = lower_case(placement.codes.name);
+  const double work = work_share(editor, placement.layers);
+  report.counts[prefix + "_layers"] = static_cast<double>(placement.layers.size());
+  report.counts[prefix + "_work"] = work;
   report.counts["float_layers"] = static_cast<double>(float_layers);
-  report.counts["int8_work"] = work_share(editor, placement.layers);
   report.counts["quantized_tensors"] = static_cast<double>(placement.tensors.size());
   report.summary = fmt::format(
-      "{} of {} layers are INT8, with Q/DQ nodes on {} activations; they do {:.0f}% of the products' work",
-      placement.layers.size(), report.nodes.size(), placement.tensors.size(),
-      100 * report.counts["int8_work"]);
+      "{} of {} layers are {}, with Q/DQ nodes on {} activations; they do {:.0f}% of the products' work",
+      placement.layers.size(), report.nodes.size(), placement.codes.name, placement.tensors.size(), 100 * work);
 }
 
 void check_request(const RewriteOptions& common, const QuantizeOptions& options) {
@@ -191,10 +192,10 @@ RewriteReport quantize_weights_of_file(const std::string& model_path, const std:
                                        const RewriteOptions& common, const QuantizeOptions& options) {
   if (options.weight_bits != 4)
     bad_input("usage", fmt::format("--weight-bits is {}", options.weight_bits), "give 8 or 4");
-  if (options.max_error != 0 || options.float_weights || !common.build.calib.empty() ||
+  if (options.max_error != 0 || options.float_weights || !common.build.calib.empty() || codes_for(common.build).is_float() ||
       options.calibration.method != CalibrationMethod::Auto)
     bad_input("usage", "--weight-bits 4 leaves the data in floating point, so nothing is calibrated",
-              "leave out --method, --percentile, --calib, --max-error and --float-weights");
+              "leave out --precision, --method, --percentile, --calib, --max-error and --float-weights");
   Rewrite rewrite(model_path, output_path, common, DataUse::Fit);
   rewrite.before.precision = rewrite.device() == Device::Cpu ? Precision::Fp32 : Precision::Fp16;
   rewrite.after.precision = rewrite.before.precision;
@@ -211,9 +212,9 @@ RewriteReport quantize_file(const std::string& model_path, const std::string& ou
   TensorNumbers scales = std::exchange(common.build.calib, {});
   Rewrite rewrite(model_path, output_path, common,
                   scales.empty() || options.max_error > 0 ? DataUse::Fit : DataUse::TestOnly);
-  // INT8 is weighed against the best that the float model can do without it.
+  // The new model is weighed against the best that the float one can do.
   rewrite.before.precision = rewrite.device() == Device::Cpu ? Precision::Fp32 : Precision::Fp16;
-  rewrite.after.precision = Precision::Int8;
+  rewrite.after.precision = codes_for(common.build).precision;
   refuse_quantized(rewrite.model);
   rewrite.model.remove_dead_code();
   check_patterns(rewrite.model, options.keep_float);
@@ -221,8 +222,7 @@ RewriteReport quantize_file(const std::string& model_path, const std::string& ou
 
   Editor editor(rewrite.model, rewrite.build());
   RewriteReport& report = rewrite.report;
-  const std::string& target = rewrite.build().target;
-  std::set<int> layers = candidate_layers(editor, options, target, report.nodes);
+  std::set<int> layers = candidate_layers(editor, options, rewrite.after, report.nodes);
   require_layers(layers, report.nodes);
   std::optional<Refiner> refiner;
   if (scales.empty() && options.calibration.method == CalibrationMethod::Auto)
@@ -240,7 +240,7 @@ RewriteReport quantize_file(const std::string& model_path, const std::string& ou
     refiner->spare_sensitive_layers(layers, calibration.scales);
   }
 
-  const Placement placement = place_qdq(editor, layers, calibration.scales, target);
+  const Placement placement = place_qdq(editor, layers, calibration.scales, rewrite.after);
   report_placement(editor, placement, report);
   onnx::edit::Model quantized = with_qdq(editor, placement, options.float_weights);
   // The limit was met with the weights as they are.

@@ -21,7 +21,7 @@ const Rule kSmoothing(
     "noise, `quantize` evens out the channels of their data, and the weights make up for it.");
 const Rule kFittedRounding(
     "quantize-fitted-rounding",
-    "Where INT8 is still off by more than 3%, `quantize` fits each layer's codes and bias to the samples.");
+    "Where the model is still off by more than 3%, `quantize` fits each layer's codes and bias to the samples.");
 
 constexpr double kGoodLoss = 0.03;
 /// Beyond the first of these a model is ruined, and layers give up INT8 until it is within the second.
@@ -43,7 +43,7 @@ void share_with_aliases(const Editor& editor, TensorNumbers& scales) {
 }
 
 Calibration calibrate_edited(const Rewrite& rewrite, const Editor& editor, const CalibrationOptions& how) {
-  BuildOptions build = rewrite.build();
+  BuildOptions build = rewrite.after;
   build.notice = nullptr;
   const onnx::ModelFile file = editor.model.to_file();
   Calibration calibration = calibrate(source_of(file), rewrite.fit_samples(), how, build);
@@ -64,7 +64,7 @@ double Refiner::loss_of(const onnx::edit::Model& model) const {
 Refiner::Trial Refiner::try_scales(const Editor& editor, std::set<int> layers,
                                    const TensorNumbers& scales) const {
   std::erase_if(layers, [&](int id) { return !scales.contains(editor.model.node(id).input(0)); });
-  const Placement placement = place_qdq(editor, layers, scales, rewrite_.build().target);
+  const Placement placement = place_qdq(editor, layers, scales, rewrite_.after);
   return {loss_of(with_qdq(editor, placement, false)), work_share(editor, layers)};
 }
 
@@ -74,6 +74,8 @@ void Refiner::smooth(const std::set<int>& layers, Calibration& calibration) {
   const bool has_noisy_layers =
       std::ranges::count(calibration.decisions, "calibration-noise", &Decision::rule) > 0;
   const bool is_accurate = loss_ <= kGoodLoss;
+  // The error of FP8 is a share of each value, whatever its channel's range.
+  if (codes_for(rewrite_.after).is_float()) return;
   if (!std::isfinite(loss_) || (is_accurate && !has_noisy_layers)) return;
 
   std::set<int> scaled, unscaled;
@@ -111,7 +113,7 @@ void Refiner::smooth(const std::set<int>& layers, Calibration& calibration) {
 void Refiner::spare_sensitive_layers(std::set<int>& layers, const TensorNumbers& scales) {
   if (loss_ <= kRuinousLoss || has_only_int8(rewrite_.build().target)) return;
   const auto fix = [](double error_of_all) {
-    return fmt::format("with every layer in INT8 it is {:.2g}; --max-error sets another limit", error_of_all);
+    return fmt::format("with every layer quantized it is {:.2g}; --max-error sets another limit", error_of_all);
   };
   loss_ = keep_within_limit(rewrite_, editor_, meter_, scales,
                             {eval::loss_of, kBearableLoss, kMostFloatWork, fix}, layers);

@@ -83,6 +83,9 @@ class QdqRemover {
           "not-qdq",
           describe(node) + " computes on integer codes, so there are no Q/DQ nodes around it to take out",
           kQdqFormAdvice);
+    if (is_dequantize(node) && editor_.tensors.type(node.input(0)) == DataType::Float8)
+      unsupported("not-qdq", describe(node) + " reads FP8 codes, and a cache is for a DLA's INT8",
+                  "quantize the float model to INT8, or build this one as it is for a GPU");
     removed_.nodes += static_cast<int>(is_quantize(node) || is_dequantize(node));
     if (is_product_node(node) && is_dequantized(node.input(0)) && is_dequantized(node.input(1)))
       removed_.int8_layers.insert(node.id);
@@ -123,7 +126,7 @@ class QdqRemover {
   bool has_usual_scales(const EditNode& dequantize, const EditNode& layer, const Tensor& weights) const {
     const int axis = output_channel_axis(layer, weights.rank());
     if (weights.rank() < 2 || parameter(dequantize, 2) != std::vector<float>{0}) return false;
-    const std::vector<float> own = parameter(dequantize, 1), usual = channel_scales(weights, axis);
+    const std::vector<float> own = parameter(dequantize, 1), usual = channel_scales(weights, axis, kInt8Codes);
     if (own.size() != 1 &&
         (own.size() != usual.size() || (dequantize.integer("axis", 1) - axis) % weights.rank() != 0))
       return false;

@@ -7,10 +7,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "compress/rewrite/codes.h"
+
 namespace pumice::qdq {
 
 float WeightGrid::rounded(float weight, std::int64_t k, std::int64_t j) const {
   const float step = steps[k][j / block], low = least[k][j / block];
+  if (is_float) return kFp8Codes.nearest(weight / step) * step;
   return std::clamp(std::nearbyint(weight / step), low, low + span) * step;
 }
 
@@ -18,7 +21,6 @@ pruning::Fit round_weights(pruning::Moments moments, pruning::Fit exact, const W
                            pruning::Products& products) {
   using pruning::Matrix;
   constexpr std::int64_t kPanelInputs = 64;
-  moments.targets = {};
   if (exact.bias.empty()) restore_means(moments);
   const pruning::ScaledInputs inputs(std::move(moments.inputs), moments.positions);
   Matrix& weights = exact.weights;

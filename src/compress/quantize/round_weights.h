@@ -13,6 +13,8 @@ struct WeightGrid {
   float span = 0;
   /// So that a 2:4 pattern holds.
   bool keeps_zeros = false;
+  /// The step is multiplied by an FP8 number instead.
+  bool is_float = false;
 
   /// The nearest, for weight `j` of filter `k`.
   float rounded(float weight, std::int64_t k, std::int64_t j) const;

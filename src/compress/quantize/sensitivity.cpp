@@ -10,7 +10,7 @@ namespace {
 
 const Rule kSensitiveLayer(
     "quantize-sensitive",
-    "Under --max-error, or where INT8 would be off by more than 15%, each layer is quantized alone to see "
+    "Under --max-error, or where 8 bits would be off by more than 15%, each layer is quantized alone to see "
     "how far it moves the outputs. Those that move them most for their work stay in floating point.");
 
 /// Layers are ranked on the first of these, and the whole model is judged on them all.
@@ -31,8 +31,9 @@ struct RankedLayer {
 double keep_within_limit(Rewrite& rewrite, const Editor& editor, const eval::ErrorMeter& meter,
                          const TensorNumbers& scales, const ErrorLimit& limit, std::set<int>& layers) {
   const BuildOptions& build = rewrite.build();
+  const Codes codes = codes_for(rewrite.after);
   const auto error_of = [&](const std::set<int>& quantized, std::int64_t samples) {
-    const Placement placement = place_qdq(editor, quantized, scales, build.target);
+    const Placement placement = place_qdq(editor, quantized, scales, rewrite.after);
     return limit.error_of(meter.measure(maker_of(with_qdq(editor, placement, false).to_file()), {}, samples));
   };
   const double error_of_all = error_of(layers, kMostJudgedSamples);
@@ -69,7 +70,7 @@ double keep_within_limit(Rewrite& rewrite, const Editor& editor, const eval::Err
     rewrite.report.nodes.push_back(
         {editor.model.node(ranked[i].id).name,
          kSensitiveLayer.declined(
-             fmt::format("in INT8 it alone gives an error of {:.3g} (measured)", ranked[i].error),
+             fmt::format("in {} it alone gives an error of {:.3g} (measured)", codes.name, ranked[i].error),
              limit.fix(error_of_all))});
   return error_of(layers, kMostJudgedSamples);
 }
@@ -79,7 +80,7 @@ void keep_within_error(Rewrite& rewrite, const Editor& editor, const TensorNumbe
   const eval::ErrorMeter meter(maker_of(rewrite.original()), fixed_batches(rewrite.original()),
                                rewrite.fit_samples(), kMostJudgedSamples, rewrite.build());
   const auto fix = [](double error_of_all) {
-    return fmt::format("a --max-error of {:.2g} would put every layer in INT8",
+    return fmt::format("a --max-error of {:.2g} would quantize every layer",
                        1.05 * error_of_all / kAimedShare);
   };
   rewrite.report.counts["fitted_error"] = keep_within_limit(

@@ -12,7 +12,7 @@ struct ErrorLimit {
   double aim = 0;
   /// The aim is given up rather than leave more than this share of the layers' work in floating point.
   double most_float_work = 1;
-  /// How the user can have every layer in INT8, given the error that those would give.
+  /// How the user can have every layer quantized, given the error that those would give.
   std::string (*fix)(double error_of_all);
 };
 

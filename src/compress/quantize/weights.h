@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "pumice/tensor.h"
+#include "compress/rewrite/codes.h"
 
 namespace pumice::qdq {
 
-/// For each index along `axis`, the largest magnitude over 127, as a build from a calibration cache has it.
+/// For each index along `axis`, the largest magnitude over the largest code, as a build from a calibration cache has it.
 /// A channel of zeros takes the smallest of the others.
-std::vector<float> channel_scales(const Tensor& weights, int axis);
+std::vector<float> channel_scales(const Tensor& weights, int axis, const Codes& codes);
 
 }  // namespace pumice::qdq

@@ -81,12 +81,12 @@ std::optional<std::string> why_not_learnt(const Tensor& weights, int filter_axis
   return std::nullopt;
 }
 
-std::optional<std::string> why_not_rounded(const Tensor& weights, int filter_axis) {
-  const auto is_exact = [](const std::vector<float>& filter) {
+std::optional<std::string> why_not_rounded(const Tensor& weights, int filter_axis, const Codes& codes) {
+  const auto is_exact = [&](const std::vector<float>& filter) {
     float step = 0;
-    for (const float weight : filter) step = std::max(step, std::fabs(weight) / 127);
+    for (const float weight : filter) step = std::max(step, std::fabs(weight) / codes.largest);
     return step == 0 || std::ranges::all_of(filter, [&](float weight) {
-             return std::fabs(weight / step - std::nearbyint(weight / step)) < 1e-3f;
+             return std::fabs(weight / step - codes.nearest(weight / step)) < 1e-3f;
            });
   };
   std::optional<std::string> why = why_not_learnt(weights, filter_axis);

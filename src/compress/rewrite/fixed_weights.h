@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "pumice/tensor.h"
+#include "compress/rewrite/codes.h"
 
 namespace pumice {
 
@@ -13,7 +13,7 @@ namespace pumice {
 /// learnt.
 std::optional<std::string> why_not_learnt(const Tensor& weights, int filter_axis);
 
-/// The same, but nothing too if INT8 would hold every weight exactly, as it does zeros and ones.
-std::optional<std::string> why_not_rounded(const Tensor& weights, int filter_axis);
+/// The same, but nothing too if the codes would hold every weight exactly, as they do zeros and ones.
+std::optional<std::string> why_not_rounded(const Tensor& weights, int filter_axis, const Codes& codes);
 
 }  // namespace pumice

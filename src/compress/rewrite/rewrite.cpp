@@ -11,6 +11,7 @@
 #include "compress/eval/comparison.h"
 #include "compress/rounding_noise.h"
 #include "io/seeded_input.h"
+#include "passes/precision/precision.h"
 
 namespace pumice {
 namespace {
@@ -148,7 +149,7 @@ Engine planned_engine(const onnx::ModelFile& model, BuildOptions options) {
   options.progress = nullptr;
   options.notice = nullptr;
   if (has_only_int8(options.target)) options.precision = Precision::Int8;
-  if (options.precision == Precision::Int8 && options.calib.empty())
+  if (takes_scales(options.precision) && options.calib.empty())
     options.calib = stand_in_scales(onnx::import_model(model, options));
   return build_engine(model, options, {.threads = options.threads});
 }

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "compress/rewrite/codes.h"
 #include "io/input_file.h"
 
 namespace pumice {
@@ -80,9 +81,9 @@ BuildOptions measuring_options(const BuildOptions& build) {
   options.io_layouts = build.io_layouts;
   options.carry = build.carry;
   if (!build.calib.empty()) {
-    options.precision = Precision::Int8;
+    options.precision = codes_for(build).precision;
     // A GPU would otherwise leave the layers that are faster so in FP16, and hide their error.
-    options.layer_precisions = {{"*", Precision::Int8}};
+    options.layer_precisions = {{"*", options.precision}};
   }
   return options;
 }

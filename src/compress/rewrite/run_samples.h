@@ -27,7 +27,7 @@ NamedTensors joined_samples(const std::vector<NamedTensors>& samples);
 void for_each_batch(const FixedBatches& fixed, const Samples& samples,
                     const std::function<void(const SampleBatch&)>& visit);
 
-/// For the fastest device present: in FP32, or in INT8 wherever `build.calib` has scales.
+/// For the fastest device present: in FP32, or in the build's 8 bits wherever `build.calib` has scales.
 BuildOptions measuring_options(const BuildOptions& build);
 
 using EngineMaker = std::function<Engine(const BuildOptions&)>;
