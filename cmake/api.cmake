@@ -2,7 +2,7 @@
 find_package(nlohmann_json REQUIRED)
 
 add_library(pumice_api OBJECT)
-pumice_sources(pumice_api src/api src/report src/frontend)
+pumice_sources(pumice_api src/api src/report src/frontend src/frontend/advice)
 target_link_libraries(pumice_api PUBLIC pumice_runtime PRIVATE nlohmann_json::nlohmann_json)
 target_link_libraries(pumice_compiler PRIVATE pumice_api)
 

@@ -5,7 +5,7 @@
 #include "cli/terminal.h"
 #include "frontend/explain.h"
 #include "options.h"
-#include "report/benchmark.h"
+#include "frontend/benchmark.h"
 #include "report/classes.h"
 #include "report/comparison.h"
 #include "report/verification.h"
@@ -22,7 +22,7 @@ TextAndJson bench_engine(const SharedEngine& shared, const nb::dict& inputs, con
   const NamedTensors given = copied_tensors(inputs);
   const LongCall call;
   const Engine engine = profile_for(shared.engine(), given, shapes);
-  const report::Benchmark benchmark = report::run_benchmark(
+  const report::Benchmark benchmark = run_benchmark(
       engine, complete_inputs(engine, given, shapes),
       {.iterations = iterations, .duration_s = duration_s, .warmup_ms = warmup_ms, .layers = layers});
   return {report::benchmark_text(engine, benchmark), report::benchmark_json(engine, benchmark)};

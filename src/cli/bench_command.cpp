@@ -13,7 +13,7 @@ void BenchCommand::run() const {
 
   const Engine engine = profile_for(model.ready(), given, model.options().shapes);
   const report::Benchmark benchmark =
-      report::run_benchmark(engine, complete_inputs(engine, given, model.options().shapes), timing);
+      run_benchmark(engine, complete_inputs(engine, given, model.options().shapes), timing);
   if (!json.empty()) write_report(json, report::benchmark_json(engine, benchmark));
   if (json != "-") print_result(report::benchmark_text(engine, benchmark));
 }

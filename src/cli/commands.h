@@ -3,7 +3,7 @@
 
 #include "cli/flags.h"
 #include "pumice/calibrate.h"
-#include "report/benchmark.h"
+#include "frontend/benchmark.h"
 
 namespace pumice::cli {
 
@@ -26,7 +26,7 @@ struct RunCommand {
 struct BenchCommand {
   BuildFlags build;
   std::vector<std::string> inputs;
-  report::BenchmarkOptions timing;
+  BenchmarkOptions timing;
   std::string json;
 
   void run() const;

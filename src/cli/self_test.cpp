@@ -9,7 +9,7 @@
 #include "compress/calibration.h"
 #include "pumice/devices.h"
 #include "pumice/version.h"
-#include "report/benchmark.h"
+#include "frontend/benchmark.h"
 #include "report/table.h"
 #include "runtime/program.h"
 
@@ -47,7 +47,7 @@ std::pair<std::vector<std::string>, bool> try_one(const Trial& trial, BuildOptio
   const onnx::ModelFile model = built_in_network(trial.network);
   const BuildOptions on_cpu{.device = Device::Cpu, .threads = options.threads};
   const Engine plain = build_engine(model, on_cpu, {});
-  const std::vector<Tensor> inputs = report::seeded_inputs(plain);
+  const std::vector<Tensor> inputs = seeded_inputs(plain);
   options.precision = trial.precision;
   if (trial.precision == Precision::Int8) {
     const Samples samples{1, [&](std::int64_t) { return NamedTensors{{plain.inputs()[0].name, inputs[0]}}; }};
@@ -58,7 +58,7 @@ std::pair<std::vector<std::string>, bool> try_one(const Trial& trial, BuildOptio
   const double error =
       relative_error(engine.create_context().run(inputs)[0], plain.create_context().run(inputs)[0]);
   const report::Benchmark times =
-      report::run_benchmark(engine, inputs, {.iterations = iterations, .duration_s = 0.3, .warmup_ms = 100});
+      run_benchmark(engine, inputs, {.iterations = iterations, .duration_s = 0.3, .warmup_ms = 100});
   const auto median = [](const std::vector<double>& ms) {
     return report::time_text(median_of(ms));
   };

@@ -2,9 +2,13 @@
 
 #include "api/building.h"
 #include "api/engine_inputs.h"
+#include "frontend/advice/advice.h"
+#include "frontend/benchmark.h"
 #include "pumice/explain.h"
+#include "report/dla.h"
 #include "runtime/engine_state.h"
 #include "runtime/inputs.h"
+#include "targets/cpu/module.h"
 
 namespace pumice {
 namespace {
@@ -45,6 +49,16 @@ bool can_time_here(const Engine& engine) {
   }
 }
 
+void measure_layers(report::Explanation& explanation, const std::vector<Tensor>& inputs) {
+  const Engine& engine = explanation.engine;
+  const report::Benchmark timed = run_benchmark(engine, inputs, {.duration_s = 0.2, .warmup_ms = 100, .layers = true});
+  explanation.layers = timed.layers;
+  explanation.run_ms = report::statistics_of(timed.compute_ms).median;
+  if (engine.device() != Device::Cpu) return;
+  const int asked = engine.state().run_options().threads;
+  explanation.roofline = cpu::loaded_module().measure_roofline(asked > 0 ? asked : engine.build_options().threads);
+}
+
 }  // namespace
 
 report::Explanation explain_at(const Engine& whole, const NamedTensors& given, InputShapes shapes,
@@ -53,7 +67,10 @@ report::Explanation explain_at(const Engine& whole, const NamedTensors& given, I
   const Engine built = profile_for(whole, {}, shapes);
   const bool runs = may_run && can_time_here(built);
   const Engine engine = engine_tuned_for(built, shapes, runs, local);
-  return report::explain(engine, runs ? std::optional(complete_inputs(engine, given, shapes)) : std::nullopt);
+  report::Explanation explanation{engine, engine.layers(), report::roofline_of(engine, engine.device()), report::ModelNodes(engine)};
+  if (runs) measure_layers(explanation, complete_inputs(engine, given, shapes));
+  advice::add_findings(explanation);
+  return explanation;
 }
 
 ExplainReport explain(const Engine& engine, const ExplainOptions& options) {

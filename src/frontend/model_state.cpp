@@ -164,11 +164,7 @@ OpenSamples ModelState::samples(const std::vector<std::string>& paths, const std
 
 void ModelState::learn_from(const Samples& data, const CalibrationOptions& how) {
   if (takes_scales(options_) && request_.calib.empty()) {
-    // FP8 keeps as many digits of a small value as of a large one, so clipping gains nothing.
-    const bool never_clips =
-        how.method == CalibrationMethod::Auto && !uses_precision(options_, Precision::Int8);
-    const CalibrationOptions method = never_clips ? CalibrationOptions{CalibrationMethod::MinMax} : how;
-    options_.calib = calibrate(source_of(onnx()), data, method, options_).scales;
+    options_.calib = calibrate(source_of(onnx()), data, how, options_).scales;
   } else if (uses_precision(options_, Precision::Fp16) || uses_precision(options_, Precision::Bf16) ||
              takes_scales(options_.precision)) {
     options_.ranges = measure_ranges(source_of(onnx()), data, options_);

@@ -25,10 +25,13 @@ double padding_share(const Layer& layer);
 
 /// One cause, over all the layers that it affects.
 struct Finding {
-  /// `why` and `fix` are those of the layer where it costs most, and `cost_ms` is the sum over all of them.
+  /// `why` and `fix` are those of the layer where it costs most, and `cost_ms` is what the fix gains where
+  /// that has been planned, and otherwise the sum over all of them.
   Decision decision;
   /// Costliest first. There is none for a finding about the model as a whole.
   std::vector<std::size_t> layers;
+  /// The model has been planned with the fix, and was no faster.
+  bool gains_nothing = false;
 };
 
 struct Explanation {
@@ -41,18 +44,12 @@ struct Explanation {
   std::vector<Finding> findings;
   /// Of the whole engine, if it was run.
   std::optional<double> run_ms;
-  /// For each layer, whether a later one with weights depends on it. If none does, its width is the model's
-  /// number of classes or the like, and not the user's to choose.
-  std::vector<bool> feeds_weights;
 };
 
 /// That of the layer's device.
 const Roofline& roofline_of(const Explanation& explanation, const Layer& layer);
 /// It says how this machine built the engine, and nothing of the model.
 bool is_about_machine(const Finding& finding);
-
-/// With `inputs`, it runs the engine and times its layers. Without, it takes the times that the engine holds.
-Explanation explain(const Engine& engine, const std::optional<std::vector<Tensor>>& inputs);
 
 /// A few words for a finding. A rare rule has none.
 std::string_view finding_title(const std::string& rule);

@@ -9,7 +9,7 @@
 #include "base/errors.h"
 #include "base/stopwatch.h"
 #include "cli/trtexec/log.h"
-#include "report/benchmark.h"
+#include "frontend/benchmark.h"
 #include "report/summary.h"
 #include "runtime/engine_state.h"
 #include "runtime/inputs.h"
@@ -116,7 +116,7 @@ Trace time_queries(const Engine& engine, const std::vector<Tensor>& inputs, cons
   const Schedule schedule(arguments);
   std::vector<std::future<Trace>> streams(schedule.streams);
   // trtexec's own buffers are pinned too.
-  const std::vector<Tensor> pinned = report::in_input_buffers(engine, inputs);
+  const std::vector<Tensor> pinned = in_input_buffers(engine, inputs);
   for (auto& stream : streams)
     stream = std::async(std::launch::async, [&] { return time_stream(engine, pinned, schedule); });
   Trace all;

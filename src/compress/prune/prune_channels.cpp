@@ -27,18 +27,18 @@ bool loses_any(const Track& track, const std::vector<bool>& stays) {
 }
 
 /// Chooses the channels, and refits what is left.
-std::vector<bool> choose_channels(Rewrite& rewrite, Network& network, const ChannelMap& map,
+std::vector<bool> choose_channels(const ChannelJob& job, Network& network, const ChannelMap& map,
                                   const PruneOptions& options, std::int64_t align) {
-  const BuildOptions& build = rewrite.build();
+  const BuildOptions& build = job.build;
   Ints counts, ranked;
   for (const Family& family : map.families) {
     counts.push_back(count_for_ratio(family, align, options.channels.value_or(kMostRemovedForSpeed)));
     ranked.push_back(family.size() - counts.back());
   }
   std::optional<Recording> recording;
-  if (rewrite.fit_samples().count > 0 &&
+  if (job.samples.count > 0 &&
       std::any_of(ranked.begin(), ranked.end(), [](std::int64_t count) { return count > 0; }))
-    recording.emplace(network.model, rewrite.fit_samples(), rewrite.fit_samples().count, build);
+    recording.emplace(network.model, job.samples, job.samples.count, build);
   const std::vector<Ranking> rankings =
       rank_channels(network, map, ranked, recording ? &*recording : nullptr, build.progress);
   if (options.speedup) counts = counts_for_speedup(network, map, rankings, align, *options.speedup, build);
@@ -52,22 +52,22 @@ std::vector<bool> choose_channels(Rewrite& rewrite, Network& network, const Chan
       for (const int atom : in->atoms) cut.reads.push_back(stays[atom]);
     cut.is_frozen = cut.reads.empty() && layer.is_two_of_four();
   }
-  cut_and_refit(network, *recording, cuts, build.progress, rewrite.report);
+  cut_and_refit(network, *recording, cuts, build.progress, job.report);
   return stays;
 }
 
 /// Dead channels that fill a tile cost their own arithmetic, and may cost a layer a better kernel.
 bool gains_by_filling_tiles(const Network& network, const TraceOptions& trace, std::int64_t align,
-                            const Rewrite& rewrite) {
+                            const ChannelJob& job) {
   const auto planned_with = [&](std::int64_t multiple, const BuildOptions& build) {
     Model model = network.model;
     Network trial(model, build, {});
     const ChannelMap map = map_channels(trial, trace);
     remove_channels(model, trial, map,
-                    fold_dead_channels(trial, map, multiple, rewrite.fit_samples(), build));
+                    fold_dead_channels(trial, map, multiple, job.samples, build));
     return planned_ms(planned_engine(model.to_file(), build));
   };
-  BuildOptions quiet = rewrite.build();
+  BuildOptions quiet = job.build;
   quiet.notice = nullptr;
   return planned_with(align, quiet) <= planned_with(1, quiet);
 }
@@ -119,19 +119,19 @@ void report_widths(const Network& network, const ChannelMap& map, const std::vec
 
 }  // namespace
 
-void prune_channels(Rewrite& rewrite, const PruneOptions& options) {
-  const BuildOptions& build = rewrite.build();
-  RewriteReport& report = rewrite.report;
-  Network network(rewrite.model, build, options.skip);
+void prune_channels(const ChannelJob& job, const PruneOptions& options) {
+  const BuildOptions& build = job.build;
+  RewriteReport& report = job.report;
+  Network network(job.model, build, options.skip);
   using enum TraceOptions::OwnChannels;
   const TraceOptions trace{options.tied, options.dead_channels ? IfShared : IfHeld};
   const ChannelMap map = map_channels(network, trace);
   std::int64_t align =
-      options.align != 0 ? options.align : preferred_alignment(network, rewrite.device(), build);
+      options.align != 0 ? options.align : preferred_alignment(network, job.device, build);
   if (options.align == 0 && options.dead_channels) {
     if (build.target.empty() && build.precision == Precision::Fp32) {
       align = 1;
-    } else if (!gains_by_filling_tiles(network, trace, align, rewrite)) {
+    } else if (!gains_by_filling_tiles(network, trace, align, job)) {
       report.decisions.push_back(kPruneAlignment.declined(fmt::format(
           "keeping dead channels to fill multiples of {} is estimated to be slower, so all go", align)));
       align = 1;
@@ -139,10 +139,10 @@ void prune_channels(Rewrite& rewrite, const PruneOptions& options) {
   }
 
   const std::vector<bool> stays = options.dead_channels
-                                      ? fold_dead_channels(network, map, align, rewrite.fit_samples(), build)
-                                      : choose_channels(rewrite, network, map, options, align);
+                                      ? fold_dead_channels(network, map, align, job.samples, build)
+                                      : choose_channels(job, network, map, options, align);
   report_widths(network, map, stays, options, align, report);
-  remove_channels(rewrite.model, network, map, stays);
+  remove_channels(job.model, network, map, stays);
 
   report.counts["align"] = static_cast<double>(align);
   const double before = report.counts["channels_before"], removed = before - report.counts["channels_after"];

@@ -19,11 +19,6 @@ const Rule kSparseLeftOperand(
     "sparse-left-operand",
     "A matrix product has sparse kernels only for weights that are its right operand.");
 
-const Rule kDeadChannels(
-    "dead-channels",
-    "A filter whose weights, with its batch norm folded in, are all near zero gives a constant. It is still "
-    "computed, and the next layer still reads it, until it is pruned.");
-
 std::string storage_precision(const Type& type) { return std::string(element_type(type.element).precision); }
 
 std::string layer_precision_name(const Graph& graph, const Node& node) {
@@ -121,70 +116,6 @@ std::optional<LayerWindow> layer_window(const Graph& graph, const Node& node) {
   return std::nullopt;
 }
 
-/// The sum of the squares of each filter's weights.
-std::vector<double> filter_energies(const Graph& graph, const Node& node) {
-  const Tensor weights = decoded_constant(graph, node.inputs[1]);
-  const int axis = filter_axis(graph, node);
-  const std::int64_t filters = weights.shape()[axis],
-                     stretch = element_count(std::span(weights.shape()).subspan(axis + 1));
-  std::vector<double> energies(filters);
-  const float* next = weights.elements<float>().data();
-  for (std::int64_t first = 0; first < weights.count(); first += filters * stretch)
-    for (double& energy : energies)
-      for (std::int64_t i = 0; i < stretch; ++i, ++next) energy += *next * *next;
-  return energies;
-}
-
-struct DeadFilters {
-  std::int64_t dead = 0, all = 1;
-
-  /// Kernels pad a width back up, and so does `pumice prune` for a target.
-  double share_kept() const {
-    constexpr std::int64_t kTile = 8;
-    return static_cast<double>(round_up(all - dead, kTile)) / static_cast<double>(round_up(all, kTile));
-  }
-};
-
-DeadFilters dead_filters(const Graph& graph, const Node& node) {
-  // A transposed convolution's phases have zero filters of Pumice's own making.
-  const auto is_transposed = [](const Source& source) { return source.op_type == "ConvTranspose"; };
-  if (!is_product(node) || !graph.constant(node.inputs[1]) || graph.constant(node.inputs[1])->count() == 0 ||
-      graph.type(node.inputs[1]).computed_as() != DataType::Float32 || graph.is_output(node.output()) ||
-      node.as<ConvTranspose>() || std::ranges::any_of(node.origin.sources, is_transposed))
-    return {};
-  constexpr double kDeadEnergy = 1e-6;
-  const std::vector<double> energies = filter_energies(graph, node);
-  const double typical =
-      std::accumulate(energies.begin(), energies.end(), 0.0) / static_cast<double>(energies.size());
-  return {std::ranges::count_if(energies, [&](double energy) { return energy <= kDeadEnergy * typical; }),
-          std::ssize(energies)};
-}
-
-/// Its own, and those that it reads.
-std::optional<Decision> dead_channels(const Graph& graph, const Node& node, const Layer& layer) {
-  if (layer.output_channels <= 1) return std::nullopt;
-  const std::optional<NodeId> producer = graph.producer(node.inputs[0]);
-  const bool reads_filters =
-      producer && node.as<Conv>() && graph.node(*producer).as<Conv>() && graph.only_user(node.inputs[0]);
-  const DeadFilters own = dead_filters(graph, node),
-                    read = reads_filters ? dead_filters(graph, graph.node(*producer)) : DeadFilters();
-  constexpr double kLeastShare = 0.05;
-  const double share = 1 - own.share_kept() * read.share_kept();
-  if (share < kLeastShare) return std::nullopt;
-  std::vector<std::string> facts;
-  if (own.dead > 0)
-    facts.push_back(fmt::format("{} of the {} filters of {} are near zero, and are still computed", own.dead,
-                                own.all, value_text(graph, node.inputs[1])));
-  if (read.dead > 0)
-    facts.push_back(
-        fmt::format("{} of the {} channels that it reads come from filters near zero", read.dead, read.all));
-  Decision decision = kDeadChannels.declined(
-      join(facts, "; "),
-      "remove them with `pumice prune MODEL --channels dead -o OUT.onnx`, which keeps the answers");
-  decision.extra_bytes = share * layer.bytes;
-  return decision;
-}
-
 }  // namespace
 
 LayerTensor layer_tensor(const Graph& graph, ValueId id) {
@@ -206,8 +137,6 @@ Layer describe_layer(const Graph& graph, const Node& node) {
   layer.inputs = layer_tensors(graph, node.inputs);
   layer.outputs = layer_tensors(graph, node.outputs);
   count_channels(graph, node, layer);
-  if (std::optional<Decision> dead = dead_channels(graph, node, layer))
-    layer.decisions.push_back(std::move(*dead));
   layer.window = layer_window(graph, node);
   if (std::optional<Decision> pattern = find_two_of_four(graph, node)) {
     layer.sparsity = LayerSparsity{.pattern = pattern->applied};

@@ -1,15 +1,12 @@
-#include "report/precision_gain.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 
+#include "frontend/advice/advice.h"
 #include "ir/decisions.h"
-#include "report/planned_again.h"
-#include "report/summary.h"
 #include "report/table.h"
 
-namespace pumice::report {
+namespace pumice::advice {
 namespace {
 
 const Rule kFp32ProductsRule("fp32-products",
@@ -38,27 +35,20 @@ Decision narrower_advice(Precision precision, const std::string& gain) {
 
 }  // namespace
 
-std::optional<Finding> precision_finding(const Explanation& explanation) {
+std::optional<Finding> precision_finding(const Explanation& explanation, const Replanner& replanner) {
   const Engine& engine = explanation.engine;
   const std::vector<Layer>& layers = explanation.layers;
-  BuildOptions options = engine.build_options();
-  const Precision precision = options.precision;
-  const bool is_quantized = std::ranges::any_of(
-      layers, [](const Layer& layer) { return layer.precision == "int8" || layer.precision == "fp8"; });
+  const Precision precision = engine.build_options().precision;
   const bool has_narrower = precision == Precision::Fp32 || precision == Precision::Tf32 ||
-                            (precision == Precision::Fp16 && !is_quantized);
+                            (precision == Precision::Fp16 && !replanner.is_quantized());
   if (engine.device() == Device::Cpu || !has_narrower) return std::nullopt;
-  const bool is_estimated = time_source(layers) == "estimated";
-  const std::optional<std::vector<Layer>> before = is_estimated ? layers : planned_again(engine, options);
+  BuildOptions options = replanner.options();
   options.precision = precision == Precision::Fp16 ? Precision::Int8 : Precision::Fp16;
-  const std::optional<std::vector<Layer>> after = planned_again(engine, options);
-  if (!before || !after || !(total_ms(*after) < (1 - kLeastGain) * total_ms(*before))) return std::nullopt;
-
-  // Measured times are scaled by the ratio of two estimates.
-  const double ratio = total_ms(*after) / total_ms(*before), ms = total_ms(layers);
+  const double ratio = replanner.time_ratio(options).value_or(1), ms = total_ms(layers);
+  if (!(ratio < 1 - kLeastGain)) return std::nullopt;
   Finding finding{
       narrower_advice(precision, fmt::format("the model would be {:.1f} times as fast, at {} (estimated)",
-                                             1 / ratio, time_text(ratio * ms)))};
+                                             1 / ratio, report::time_text(ratio * ms)))};
   finding.decision.cost_ms = (1 - ratio) * ms;
   for (std::size_t i = 0; i < layers.size(); ++i)
     if (layers[i].output_channels > 0 && layers[i].precision == name_of(precision))
@@ -68,4 +58,4 @@ std::optional<Finding> precision_finding(const Explanation& explanation) {
   return finding;
 }
 
-}  // namespace pumice::report
+}  // namespace pumice::advice

@@ -1,25 +1,23 @@
-#include "report/sparse_gain.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "frontend/advice/advice.h"
 #include "base/text.h"
-#include "report/planned_again.h"
 #include "report/table.h"
 
-namespace pumice::report {
+namespace pumice::advice {
 namespace {
 
 /// The engine's model as the cost model would plan it.
 class PlannedAgain {
  public:
-  PlannedAgain(const Engine& engine, Sparsity sparsity) {
-    BuildOptions options = engine.build_options();
+  PlannedAgain(const Replanner& replanner, Sparsity sparsity) {
+    BuildOptions options = replanner.options();
     options.sparsity = sparsity;
-    layers_ = planned_again(engine, options).value_or(std::vector<Layer>());
+    layers_ = replanner.layers(options);
     for (std::size_t i = 0; i < layers_.size(); ++i)
       if (layers_[i].sparsity)
         for (const std::string& node : layers_[i].nodes) layer_of_node_.emplace(node, i);
@@ -52,7 +50,7 @@ Decision* pattern_advice(Layer& layer) {
 
 }  // namespace
 
-void predict_sparse_gains(Explanation& explanation) {
+void predict_sparse_gains(Explanation& explanation, const Replanner& replanner) {
   const Engine& engine = explanation.engine;
   if (engine.device() == Device::Dla) return;
   std::optional<PlannedAgain> dense, pruned;
@@ -64,8 +62,8 @@ void predict_sparse_gains(Explanation& explanation) {
       continue;
     }
     if (!pruned) {
-      dense.emplace(engine, Sparsity::Auto);
-      pruned.emplace(engine, Sparsity::Force);
+      dense.emplace(replanner, Sparsity::Auto);
+      pruned.emplace(replanner, Sparsity::Force);
     }
     if (pruned->has_failed()) continue;
     // Measured times are scaled by the ratio of two estimates.
@@ -78,8 +76,8 @@ void predict_sparse_gains(Explanation& explanation) {
     advice->cost_ms = layer.time_ms * (1 - after / before);
     if (engine.build_options().sparsity == Sparsity::Off) advice->fix += ". Leave sparsity on, too";
     advice->fix += fmt::format(". It would then run sparse, in {} rather than {} (estimated)",
-                               time_text(layer.time_ms - advice->cost_ms), time_text(layer.time_ms));
+                               report::time_text(layer.time_ms - advice->cost_ms), report::time_text(layer.time_ms));
   }
 }
 
-}  // namespace pumice::report
+}  // namespace pumice::advice

@@ -1,14 +1,13 @@
-#include "report/odd_widths.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 
+#include "frontend/advice/advice.h"
 #include "base/text.h"
 #include "compress/rewrite/good_width.h"
 #include "ir/decisions.h"
 
-namespace pumice::report {
+namespace pumice::advice {
 namespace {
 
 const Rule kOddWidthsRule(
@@ -18,6 +17,8 @@ const Rule kOddWidthsRule(
 
 /// An image's channels are not the user's to choose.
 constexpr std::int64_t kMostImageChannels = 4;
+/// So small a share to remove only rounds each width down.
+constexpr double kAligningRatio = 0.001;
 
 /// Of one group of a product. A width that is not to be reported is 1.
 struct ProductWidths {
@@ -27,15 +28,15 @@ struct ProductWidths {
 };
 
 /// A kernel may span several convolutions, of which the layer gives only the outermost widths.
-std::vector<ProductWidths> product_widths(const Layer& layer, const Explanation& explanation) {
+std::vector<ProductWidths> product_widths(const Layer& layer, const Explanation& explanation, bool feeds_weights) {
   std::vector<ProductWidths> products;
-  for (const NodeFacts* node : explanation.nodes.of(layer))
+  for (const report::NodeFacts* node : explanation.nodes.of(layer))
     if (!node->weights.empty())
       products.push_back({node->weights[1], node->weights[0] / node->groups,
                           static_cast<double>(element_count(node->weights))});
   if (products.size() < 2) products = {{layer.input_channels, layer.output_channels}};
   // Nor is the number of classes the user's to choose.
-  if (!explanation.feeds_weights.at(&layer - explanation.layers.data())) products.back().outputs = 1;
+  if (!feeds_weights) products.back().outputs = 1;
   if (layer.device == Device::Cpu) products.front().inputs = 1;
   return products;
 }
@@ -90,20 +91,24 @@ class Tiling {
 
 }  // namespace
 
-std::optional<Decision> odd_widths_decision(const Layer& layer, const Explanation& explanation) {
-  if (padding_share(layer) == 0) return std::nullopt;
-  const std::vector<ProductWidths> products = product_widths(layer, explanation);
+PruneOptions aligning_options(const Layer& layer) {
+  return {.channels = kAligningRatio, .tied = true, .align = Tiling(layer).step()};
+}
+
+std::optional<Decision> odd_widths_decision(const Layer& layer, const Explanation& explanation, bool feeds_weights) {
+  if (report::padding_share(layer) == 0) return std::nullopt;
+  const std::vector<ProductWidths> products = product_widths(layer, explanation, feeds_weights);
   const Tiling tiling(layer);
-  const double waste = std::min(padding_share(layer), tiling.waste(products));
+  const double waste = std::min(report::padding_share(layer), tiling.waste(products));
   if (waste <= 0) return std::nullopt;
   Decision decision = kOddWidthsRule.declined(
       fmt::format("{}, so {:.0f}% of its arithmetic is on padded channels", tiling.text(products),
                   100 * waste),
-      fmt::format("prune down to multiples of {0}, with `pumice prune MODEL --channels RATIO --align {0} -o "
-                  "OUT.onnx`; a ratio of 0.05 takes each width to about the nearest",
-                  tiling.step()));
+      fmt::format("round each width down with `pumice prune MODEL --channels {} --align {} --tied -o OUT.onnx`, "
+                  "and give it --data SAMPLES to lose less accuracy",
+                  kAligningRatio, tiling.step()));
   decision.cost_ms = waste * std::max(0.0, layer.time_ms - roofline_of(explanation, layer).launch_us / 1000);
   return decision;
 }
 
-}  // namespace pumice::report
+}  // namespace pumice::advice
