@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "onnx/limits.h"
 #include "onnx/model.h"
+#include "onnx/operator_table.h"
 
 namespace pumice::onnx {
 namespace {
@@ -180,6 +181,8 @@ Model parse_model(const Bytes& file, const std::string& path) {
   }
   ProtoConverter convert;
   Model model{convert.graph(*from.mutable_graph()), opsets_of(from.opset_import())};
+  // This domain has only ever had one opset, and ONNX Runtime does not ask a model to name it.
+  model.opsets.emplace(kOrtDomain, 1);
   order_nodes(model.graph);
   for (auto& each : *from.mutable_functions()) {
     ModelFunction function = convert.function(each);

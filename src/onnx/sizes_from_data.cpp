@@ -85,7 +85,7 @@ class ElementTracer {
   std::map<std::pair<const Builder*, ValueId>, std::vector<Element>> found_;
 };
 
-constexpr std::int64_t kSmallestGuess = 16;
+constexpr std::int64_t kSmallestGuess = 1;
 
 /// All the sizes of one tensor together get about a million elements.
 std::int64_t guessed_room(const Builder& builder, const SizeHint& hint) {

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "pumice/pipeline.h"
 #include "report/summary.h"
 #include "report/table.h"
 

@@ -28,7 +28,6 @@ constexpr ExpectedRefusal kExpectedRefusals[] = {
     {"test_momentum", "Momentum"},
     {"test_nesterov_momentum", "Momentum"},
     {"test_ai_onnx_ml_", "ai.onnx.ml:"},
-    {"test_training_dropout", "Dropout"},
     {"test_image_decoder", "ImageDecoder"},
     {"test_tfidfvectorizer", "TfIdfVectorizer"},
     {"test_regex_full_match", "RegexFullMatch"},
@@ -137,6 +136,11 @@ class OnnxNode : public testing::TestWithParam<NodeCase> {
   static inline int matched = 0, refused = 0;
 };
 
+bool expects_draws_of_numpy(const std::string& test) {
+  return test.starts_with("test_bernoulli") ||
+         (test.starts_with("test_training_dropout") && !test.starts_with("test_training_dropout_zero_ratio"));
+}
+
 TEST_P(OnnxNode, MatchesOrIsRefusedByName) {
   if (std::ranges::count(kCorrectedTests, GetParam().name) > 0)
     GTEST_SKIP() << "onnx has corrected this test";
@@ -154,8 +158,7 @@ TEST_P(OnnxNode, MatchesOrIsRefusedByName) {
     const std::vector<Tensor> expected = numbered_tensors(data_set + "/output");
     ASSERT_EQ(actual.size(), expected.size());
     for (std::size_t i = 0; i < expected.size(); ++i) {
-      if (GetParam().name.starts_with("test_bernoulli")) {
-        // The expected values are draws of NumPy's own generator.
+      if (expects_draws_of_numpy(GetParam().name)) {
         ASSERT_EQ(actual[i].type(), expected[i].type());
         ASSERT_EQ(actual[i].shape(), expected[i].shape());
         continue;

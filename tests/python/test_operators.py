@@ -38,6 +38,8 @@ CASES = [
     case(13, "y = ReduceMean <axes = [0]> (x)", np.int32([[1, -7], [2, 2]])),
     case(9, "y, z = TopK <k = 3, axis = 2> (x)", outputs="y, z"),
     case(7, "y = Dropout <ratio = 0.5> (x)"),
+    case(10, "z, y = Dropout <ratio = 0.5> (x)"),
+    case(12, "z, y = Dropout (x)"),
     case(7, "y = BatchNormalization (x, s, b, m, v)", **STATISTICS),
     case(15, "y = BatchNormalization (x, s, b, m, v)", floats(3, 4), **STATISTICS),
     case(
@@ -92,6 +94,7 @@ CASES = [
     case(9, "y = Scatter <axis = 1> (x, i, u)", floats(2, 3), i=ints([2], [-3]), u=floats(2, 1)),
     case(11, "y, a, b, c = Unique <sorted = 0> (x)", ints(5, 1, 5, -2, 1, 5), "y, a, b, c"),
     case(13, "y = Mod (x, m)", ints(-7, 7, -7, 2**62 + 3), m=ints(3, -3, -3, 10)),
+    *[case(13, f"y = Cast <to = {to}> (x)", F32([3.7, 130, 256.5, 300, 70000])) for to in (2, 3, 4, 5)],
     case(13, "y = Cast <to = 9> (x)", F32([0, -0.0, 0.2, -3])),
     case(11, "s = SplitToSequence <axis = 1> (x) y = ConcatFromSequence <axis = 0, new_axis = 1> (s)"),
     case(11, "s = SplitToSequence <axis = 3> (x, n) y = SequenceAt (s, i)", n=np.int64(4), i=np.int64(-1)),

@@ -45,6 +45,17 @@ def test_normal_and_uniform_numbers_have_their_distributions(pumice, code, kind)
         assert_uncorrelated(first, second)
 
 
+@pytest.mark.parametrize("kind", [np.float32, np.float16])
+@pytest.mark.parametrize(("ratio", "share"), [("", 0.5), ("r", 0.75), ("given", 0.75)])
+def test_dropout_in_training_mode_drops_its_share_and_scales_the_rest(pumice, kind, ratio, share):
+    x = floats(4, COUNT // 4).astype(kind)
+    inputs = {"x": x, "given": np.array(0.75, np.float32)}
+    body = f"y, kept = Dropout <seed = 3> (x, {ratio}, trains)"
+    y, kept = draw(pumice, body, "y, kept", inputs, r=np.float32(0.75), trains=np.bool_(True))
+    assert y.dtype == kind and kept.dtype == bool and abs(kept.mean() - (1 - share)) < 0.012
+    np.testing.assert_array_equal(y, x * kept / kind(1 - share))
+
+
 def test_choices_have_their_chances(pumice):
     chances = np.float32([0, 0.1, 0.9, 1])
     [ones] = draw(pumice, "y = Bernoulli <dtype = 6> (x)", inputs={"x": X["x"] + chances[:, None]})

@@ -253,9 +253,18 @@ Results lower_where(Call& c) {
 
 DataType cast_target(const Call& c) { return element_type(c.integer("to"), "its result"); }
 
-Results lower_cast(Call& c) { return convert(c.input(0), cast_target(c)); }
+/// The standard leaves open what becomes of a float that a narrow integer cannot hold. ONNX Runtime, NumPy
+/// and PyTorch all wrap it around.
+Array cast_to(Array x, DataType to) {
+  const bool wraps = is_float(x.element()) && !is_float(to) && to != DataType::Bool && size_of(to) < 4;
+  if (!wraps) return convert(x, to);
+  Formula f(x);
+  return f.pointwise(cast(cast(f(x), DataType::Int32), to));
+}
 
-Results lower_cast_like(Call& c) { return convert(c.input(0), c.input(1).element()); }
+Results lower_cast(Call& c) { return cast_to(c.input(0), cast_target(c)); }
+
+Results lower_cast_like(Call& c) { return cast_to(c.input(0), c.input(1).element()); }
 
 Results lower_bit_cast(Call& c) {
   const Array x = c.input(0);
@@ -266,16 +275,6 @@ Results lower_bit_cast(Call& c) {
   if (!value)
     refuse("it reads the bits of floats that are computed as the model runs", "use a Cast or arithmetic");
   return c.builder.constant(Tensor(to, value->shape(), value->bytes()));
-}
-
-Results lower_dropout(Call& c) {
-  const Array x = c.floats(0);
-  const bool trains = c.opset >= 12 && c.has(2) && c.known_int(2) != 0;
-  if (trains && !(c.has(1) && to_floats(c.known_tensor(1)) == std::vector<float>{0})) {
-    refuse("in training mode it drops elements at random", "export the model in evaluation mode");
-  }
-  if (!c.wants(1)) return x;
-  return Arrays{x, filled(c.builder, x.shape(), 1, c.opset < 10 ? x.element() : DataType::Bool)};
 }
 
 }  // namespace
@@ -307,7 +306,6 @@ Operators elementwise_operators() {
       {"Cos", 7, lower_unary<Cos>},
       {"Cosh", 9, lower_unary<Cosh>},
       {"Div", 7, lower_binary<Div>},
-      {"Dropout", 7, lower_dropout, OperatorKind::Control, {1, 2}, "Inference, or a ratio of 0"},
       {"Elu", 6, lower_activation<elu_of>},
       {"Equal", 7, lower_binary<Equal, &Call::input>, kExact},
       {"Erf", 9, lower_unary<Erf>},

@@ -26,6 +26,12 @@ Scalar split_mix(Formula& f, Scalar state, Scalar count) {
   return folded(x, 31);
 }
 
+/// Dropout gives its seed as an integer, and the others give theirs as a float.
+std::uint64_t own_seed(const Call& c) {
+  if (c.node.op_type == "Dropout") return c.integer("seed");
+  return std::bit_cast<std::uint32_t>(c.real("seed"));
+}
+
 /// The state from which this node draws in this run and trip. It is a node of its own, so that only one small
 /// kernel depends on the run's number.
 Array stream_of(const Call& c) {
@@ -36,7 +42,7 @@ Array stream_of(const Call& c) {
   };
   // A node with a seed of its own draws the same whatever the user's seed and the other nodes are.
   const bool has_seed = c.attribute("seed") != nullptr;
-  const Scalar seed = has_seed ? word(f, std::bit_cast<std::uint32_t>(c.real("seed"))) : symbol(kSeedSymbol);
+  const Scalar seed = has_seed ? word(f, own_seed(c)) : symbol(kSeedSymbol);
   const std::uint64_t earlier = import.streams[has_seed ? &c.node : nullptr]++;
   Scalar state = split_mix(f, seed, word(f, 2 * earlier + (has_seed ? 1 : 0)));
   state = split_mix(f, state, symbol(kRunSymbol));
@@ -112,6 +118,34 @@ Results lower_bernoulli(Call& c) {
   return convert(is_one, c.element("dtype", chance.element()));
 }
 
+/// Whether a Dropout is in training mode, with a ratio that may be above 0.
+bool drops_elements(const Call& c) {
+  if (c.opset < 12 || !c.has(2) || c.known_int(2) == 0) return false;
+  const std::optional<Tensor> ratio = c.has(1) ? c.builder.constant_value(c.floats(1)) : std::nullopt;
+  return !ratio || to_floats(*ratio) != std::vector<float>{0};
+}
+
+Results lower_dropout(Call& c) {
+  const Array x = c.floats(0);
+  if (!drops_elements(c)) {
+    if (!c.wants(1)) return x;
+    // Before opset 12 the standard gives the mask no meaning at inference, and ONNX Runtime gives zeros.
+    const double kept = c.opset < 12 ? 0 : 1;
+    return Arrays{x, filled(c.builder, x.shape(), kept, c.opset < 10 ? x.element() : DataType::Bool)};
+  }
+  c.builder.import().notify(fmt::format(
+      "{} is in training mode, so it drops elements at random; if that is not meant, export the model in "
+      "evaluation mode",
+      describe(c.node)));
+  const DataType real = x.computed_as();
+  const Array ratio = c.has(1) ? convert(to_scalar(c.floats(1)), real) : filled(c.builder, {}, 0.5, real);
+  Formula draw(c.builder);
+  const Scalar uniform = fraction_of(draw, random_bits(c, draw, x.shape()), significant_bits(real), real);
+  const Array mask = draw.loops(x.shape(), uniform >= draw.only(ratio));
+  Formula f(c.builder);
+  return Arrays{convert(f.pointwise(f(x) * cast(f(mask), real) / (1 - f(ratio))), x.element()), mask};
+}
+
 /// The class whose logit is the largest after Gumbel noise is added has the softmax's distribution.
 Results lower_multinomial(Call& c) {
   const Array logits = c.of_rank(c.floats(0), 2);
@@ -133,6 +167,7 @@ Operators random_operators() {
   constexpr OperatorKind kConversion = OperatorKind::Conversion;
   return {
       {"Bernoulli", 15, lower_bernoulli, kConversion},
+      {"Dropout", 7, lower_dropout, OperatorKind::Control, {2}},
       {"Multinomial", 7, lower_multinomial, OperatorKind::Exact},
       {"RandomNormal", 1, lower_random<normal_from>, kConversion},
       {"RandomNormalLike", 1, lower_random_like<normal_from>, kConversion},
