@@ -115,10 +115,9 @@ struct Depthwise {
       for (int l = 0; l < P::kLanes; ++l) values[l] = sum_as_float<Element>(sums[y][l / 2][2 * half + l % 2]);
       const auto results = p.finish(values, constants.lane, operands[y][half]);
       results.store(result_at(pixel, y, warp) + lane % 4 * P::kLanes);
-      if constexpr (P::kSqueezed > 0)
 #pragma unroll
-        for (int l = 0; l < P::kLanes; ++l)
-          if (exists(pixel, y)) totals[half % P::kImages][l] += widen(results.get(l));
+      for (int l = 0; l < P::kLanes; ++l)
+        if (P::kSqueezed > 0 && exists(pixel, y)) totals[half % P::kImages][l] += widen(results.get(l));
     };
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
@@ -149,7 +148,7 @@ struct Depthwise {
         if (row == y * P::kStrideY + P::kTapsY - 1) finish(y, half, pixel);
       }
     }
-    if constexpr (P::kSqueezed > 0)
+    if constexpr (P::kSqueezed > 0) {
 #pragma unroll
       for (int i = 0; i < P::kImages * P::kLanes; ++i) {
         float total = totals[i / P::kLanes][i % P::kLanes];
@@ -157,6 +156,7 @@ struct Depthwise {
         for (int distance = 4; distance < 32; distance *= 2) total += __shfl_xor_sync(~0u, total, distance);
         if (lane < 4) of_block[i / P::kLanes][channel - first_channel + i % P::kLanes] = total;
       }
+    }
   }
 
   // The matrix is [channel / 8][unit][channel % 8].

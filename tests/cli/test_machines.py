@@ -247,4 +247,4 @@ def test_the_self_test_fails_on_a_gpu_that_computes_nothing(cli):
     nvrtc(cli, 12)
     done = cli.call("self-test", "--no-tune", "--iterations", 1, env=machine(NANO, cuda=12020))
     assert done.returncode == 1 and "cuda:0: Orin, sm_87" in done.stdout, done.stderr
-    assert done.stdout.count(" WRONG\n") == 7 and "FAILED: 7 of 7" in done.stdout
+    assert done.stdout.count(" WRONG\n") == 7 and "FAILED: 7 of 7" in done.stdout, done.stdout

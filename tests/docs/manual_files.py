@@ -13,7 +13,17 @@ from harness import ROOT, floats, make_model
 PRELUDE = """
 import numpy as np, onnx, pumice
 batch = samples = np.load("samples.npy")
+token = np.array([[2]])
 """
+DECODER = """<ir_version: 10, opset_import: ["": 23]>
+    step (int64[batch, tokens] input_ids, float[batch, 1, past, 2] "past_key_values.0")
+    => (float[?, ?, ?, ?] logits, float[?, ?, ?, ?] "present.0")
+    <float[3, 2] table = {1, 2, 3, 4, 5, 6}, int64[1] heads = {1}> {
+        rows = Gather(table, input_ids)
+        new = Unsqueeze(rows, heads)
+        "present.0" = Concat<axis = 2>("past_key_values.0", new)
+        logits = Attention(new, "present.0", "present.0")
+    }"""
 
 
 def classifier():
@@ -47,6 +57,7 @@ def write_files(folder):
     rolling = make_model("y = example.Roll(x)", {"x": floats(1, 3, 224, 224)})
     rolling.opset_import.append(onnx.helper.make_opsetid("example", 1))
     onnx.save(rolling, folder / "rolling.onnx")
+    onnx.save(onnx.parser.parse_model(DECODER), folder / "decoder.onnx")
     pointwise = make_model("y = Conv(x, w)", {"x": floats(1, 32, 4, 4)}, weights={"w": floats(32, 32, 1, 1)})
     onnx.save(pointwise, folder / "net.onnx")
 

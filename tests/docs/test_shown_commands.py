@@ -28,7 +28,7 @@ SKIPPED = {
     r"^scripts/gpu-": "it is for a GPU machine",
     r"^(\S+=\S+ )?python3? bench/": "it is a benchmark: it needs an idle machine, and a GPU or large models",
     r"run_random_networks": "it takes minutes; tests/python/test_random_networks.py runs a few seeds",
-    r"^python3 examples/export_timm.py": "it needs PyTorch, and downloads a model",
+    r"^python3 examples/(export_timm.py|generate/)": "it needs PyTorch, and downloads a model",
     r"^examples/walkthroughs/": "test_walkthroughs.py runs it",
     r"^pumice-serve |^curl |pumice\.ray|tritonclient": "it needs Ray; scripts/test-ray runs it",
     r"^scripts/build-host |^tritonserver |pumice\.onnxruntime": "scripts/test-hosts tests the plugins",
@@ -37,7 +37,7 @@ SKIPPED = {
 # These run where `pumice devices` has the device.
 NEEDS = {r"--(against|device) cuda": "cuda:0", r"pumice build .*--target (sm_|orin-)": "nvrtc"}
 # Where a page's model.onnx is not the usual one.
-MODELS = {"docs/plugins.md": "rolling.onnx"}
+MODELS = {"docs/plugins.md": "rolling.onnx", "docs/decoding.md": "decoder.onnx"}
 
 BLOCKS = [block for block in all_blocks() if block.language in RUN]
 

@@ -152,7 +152,7 @@ def test_a_large_fixed_batch_is_probed_through_its_reshapes(pumice):
     inputs = {"x": floats(512, 255, 64)}
     weights = {"token": floats(512, 1, 64), "flat": ints(-1, 64), "whole": ints(256, 512, 64)}
     weights |= {"zero": np.array(0), "w": floats(64, 64), "large": floats(64, 8) * 3e4, "small": floats(8, 8)}
-    assert precisions(pumice, make_model(body, inputs, weights=weights)) == ["fp16", "fp16", "fp32"]
+    assert precisions(pumice, make_model(body, inputs, weights=weights)) == ["fp16", "fp16", "tf32"]
 
 
 def test_a_residual_sum_gets_more_headroom_than_other_tensors(pumice):
@@ -245,6 +245,19 @@ def test_positions_from_exponentials_do_not_widen_what_is_sampled(pumice):
 def test_layer_precision_overrides_a_precaution_but_gives_no_wrong_answer(pumice):
     inputs = {"x": floats(4, 32) + 12}
     model = make_model("e = Exp(x) y = MatMul(e, w)", inputs, weights={"w": floats(32, 8)})
-    assert precisions(pumice, model) == ["fp32"]
+    assert precisions(pumice, model) == ["tf32"]
     assert precisions(pumice, model, "--layer-precision", "*=fp16") == ["fp16"]
     pumice.check(model, inputs, *FP16, "--layer-precision", "*=fp16")
+
+
+def test_a_product_that_needs_digits_is_not_rounded_to_tf32(pumice):
+    model = make_model("p = MatMul(x, w) y = Sin(p)", {"x": floats(4, 32)}, weights={"w": floats(32, 8) * 100})
+    assert precisions(pumice, model) == ["fp32"]
+
+
+def test_a_tiny_layer_scale_leaves_its_product_in_fp16(pumice):
+    inputs = {"x": floats(4, 32)}
+    weights = {"w": floats(32, 32), "scale": np.full(32, 1e-6, np.float32)}
+    model = make_model("p = MatMul(x, w) s = Mul(p, scale) y = Add(x, s)", inputs, weights=weights)
+    assert precisions(pumice, model) == ["fp16"]
+    check_stripped(pumice, model, inputs)
