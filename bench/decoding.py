@@ -16,6 +16,7 @@ import numpy as np
 
 import pumice
 from networks.decoder import Sizes, write_decoder
+from pumice._options import ShapeProfile
 
 MOST_ERROR = 0.02
 
@@ -39,7 +40,11 @@ def build(bits: int, args: argparse.Namespace) -> tuple[pumice.Engine, int]:
     """Also gives how many bytes of weights each token reads."""
     most = args.cached + args.tokens
     shapes = {"batch": [1], "room": [2 * args.cached]}
-    prompt = {"shapes": {**shapes, "tokens": [args.cached]}, "min_shapes": {"tokens": [2]}, "max_shapes": {"tokens": [most]}}
+    prompt: ShapeProfile = {
+        "shapes": {**shapes, "tokens": [args.cached]},
+        "min_shapes": {"tokens": [2]},
+        "max_shapes": {"tokens": [most]},
+    }
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "decoder.onnx"
         weight_bytes = write_decoder(model, Sizes(layers=args.layers, vocabulary=args.vocabulary), bits)
@@ -72,12 +77,15 @@ def time_tokens(engine: pumice.Engine, args: argparse.Namespace) -> tuple[float,
         times.append(time.perf_counter() - start)
     sequence.reset()
     expected = scores_after(sequence, tokens, most).astype(np.float32)
-    return statistics.median(times[3:]), times[2], np.linalg.norm(scores - expected) / np.linalg.norm(expected)
+    error = float(np.linalg.norm(scores - expected) / np.linalg.norm(expected))
+    return statistics.median(times[3:]), times[2], error
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bits", type=int, nargs="+", default=[16, 4], choices=[16, 8, 4], help="of the weights")
+    parser.add_argument(
+        "--bits", type=int, nargs="+", default=[16, 4], choices=[16, 8, 4], help="of the weights"
+    )
     parser.add_argument("--cached", type=int, default=1024, help="the tokens of the prompt")
     parser.add_argument("--tokens", type=int, default=64, help="how many are timed after it")
     parser.add_argument("--layers", type=int, default=Sizes.layers)
@@ -95,10 +103,16 @@ def main() -> int:
     for bits, (engine, weight_bytes) in zip(args.bits, built, strict=True):
         token, prompt, error = time_tokens(engine, args)
         moved = weight_bytes / token
-        print(f"{bits:4} {1000 * token:11.3f} {moved / 1e9:14.0f} {moved / rate:12.0%} {1000 * prompt:11.2f} {error:8.1e}")
+        print(
+            f"{bits:4} {1000 * token:11.3f} {moved / 1e9:14.0f} {moved / rate:12.0%}"
+            f" {1000 * prompt:11.2f} {error:8.1e}"
+        )
         errors.append(error)
         if args.layer_times:
-            lengths = {"last_positions": np.array([args.cached], np.int32), "total": np.array(args.cached + 1, np.int32)}
+            lengths = {
+                "last_positions": np.array([args.cached], np.int32),
+                "total": np.array(args.cached + 1, np.int32),
+            }
             print(engine.bench(lengths, duration=0.1, warmup_ms=50, layers=True))
     return 0 if all(error < MOST_ERROR for error in errors) else 1
 

@@ -66,7 +66,9 @@ class Writer:
     def node(self, op: str, *inputs: str, outputs: tuple[str, ...] = ("",), **attributes: Any) -> str:
         """Gives the first output."""
         name = f"{op}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, (outputs[0] or name, *outputs[1:]), name, **attributes))
+        self.nodes.append(
+            helper.make_node(op, inputs, (outputs[0] or name, *outputs[1:]), name, **attributes)
+        )
         return outputs[0] or name
 
     def norm(self, x: str, width: int) -> str:
@@ -88,7 +90,9 @@ class Writer:
 def write_decoder(path: Path, sizes: Sizes, bits: int = 16) -> int:
     """Gives how many bytes of weights each token reads."""
     w = Writer(path, bits)
-    angles = np.outer(np.arange(MOST_POSITIONS), 500000.0 ** -np.linspace(0, 1, sizes.head // 2, endpoint=False))
+    angles = np.outer(
+        np.arange(MOST_POSITIONS), 500000.0 ** -np.linspace(0, 1, sizes.head // 2, endpoint=False)
+    )
     tables = [w.weight(table(angles).astype(np.float16)) for table in (np.cos, np.sin)]
     caches = [f"{layer}.{part}" for layer in range(sizes.layers) for part in ("key", "value")]
     x = w.node("Gather", w.weight(w.uniform(1, sizes.vocabulary, sizes.width)), "input_ids")

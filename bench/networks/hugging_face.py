@@ -37,7 +37,7 @@ def bert_base() -> nn.Module:
 
 def text_model(model_type: str) -> nn.Module:
     """The default configuration of that type, with a small vocabulary. Of a translator it is the encoder."""
-    config = AutoConfig.for_model(model_type, vocab_size=VOCABULARY, use_cache=False)
+    config = AutoConfig.for_model(model_type, vocab_size=VOCABULARY, pad_token_id=0, use_cache=False)
     maker = AutoModelForTextEncoding if config.is_encoder_decoder else AutoModel
     return FirstOutput(maker.from_config(config), "input_ids", "attention_mask")
 

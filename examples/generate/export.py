@@ -33,7 +33,9 @@ def export(model: PreTrainedModel, path: Path) -> None:
     config = model.config
     parts = [f"{layer}.{part}" for layer in range(config.num_hidden_layers) for part in ("key", "value")]
     new, old = 3, 5
-    past = [torch.zeros(2, config.num_key_value_heads, old, config.head_dim, dtype=model.dtype) for _ in parts]
+    past = [
+        torch.zeros(2, config.num_key_value_heads, old, config.head_dim, dtype=model.dtype) for _ in parts
+    ]
     tokens = torch.zeros(2, new, dtype=torch.int64)
     torch.onnx.export(
         Step(model).eval(),

@@ -95,7 +95,9 @@ def quantize(
         "float_weights": bool(float_weights),
     }
     own["weight_bits"] = in_range("weight_bits", weight_bits, 4, 8)
-    return _rewrite(_native.quantize, model, output, _for_8_bits(options, "fp8"), keep_float=_names(keep_float), **own)
+    return _rewrite(
+        _native.quantize, model, output, _for_8_bits(options, "fp8"), keep_float=_names(keep_float), **own
+    )
 
 
 def strip_qdq(

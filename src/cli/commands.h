@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/flags.h"
-#include "pumice/calibrate.h"
 #include "frontend/benchmark.h"
+#include "pumice/calibrate.h"
 
 namespace pumice::cli {
 

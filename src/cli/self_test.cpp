@@ -7,9 +7,9 @@
 #include "base/text.h"
 #include "cli/built_in_networks.h"
 #include "compress/calibration.h"
+#include "frontend/benchmark.h"
 #include "pumice/devices.h"
 #include "pumice/version.h"
-#include "frontend/benchmark.h"
 #include "report/table.h"
 #include "runtime/program.h"
 
@@ -59,9 +59,7 @@ std::pair<std::vector<std::string>, bool> try_one(const Trial& trial, BuildOptio
       relative_error(engine.create_context().run(inputs)[0], plain.create_context().run(inputs)[0]);
   const report::Benchmark times =
       run_benchmark(engine, inputs, {.iterations = iterations, .duration_s = 0.3, .warmup_ms = 100});
-  const auto median = [](const std::vector<double>& ms) {
-    return report::time_text(median_of(ms));
-  };
+  const auto median = [](const std::vector<double>& ms) { return report::time_text(median_of(ms)); };
   const bool is_right = error <= trial.tolerance;
   return {{fmt::format("{:.1e}", error), fmt::format("{:.1e}", trial.tolerance), median(times.compute_ms),
            median(times.pinned_latency_ms.empty() ? times.latency_ms : times.pinned_latency_ms),

@@ -118,7 +118,8 @@ Calibration calibrate(const ModelSource& model, const Samples& samples, Calibrat
     bad_input("percentile", fmt::format("the percentile is {}", options.percentile),
               "give one above 0 and up to 100, such as 99.99");
   // FP8 keeps as many digits of a small value as of a large one, so clipping gains nothing.
-  if (options.method == CalibrationMethod::Auto && codes_for(build).is_float()) options.method = CalibrationMethod::MinMax;
+  if (options.method == CalibrationMethod::Auto && codes_for(build).is_float())
+    options.method = CalibrationMethod::MinMax;
   ActivationRunner runner(model, samples, build);
   Calibration result{.method = options.method};
   RoundingNoise noise(runner.graph());

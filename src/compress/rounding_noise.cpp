@@ -21,9 +21,10 @@ const Rule kRoundingNoise(
     "calibration-noise",
     "A tensor gets no scale if rounding it to INT8 would add more than 5% of noise to the "
     "output of a layer that reads it, unless the target has only INT8.");
-const Rule kFixedWeights("calibration-fixed-weights",
-                         "A layer whose weights follow a formula, as a detector's bins do, gets no scale for "
-                         "its data unless its codes hold those weights exactly, or the target has only INT8.");
+const Rule kFixedWeights(
+    "calibration-fixed-weights",
+    "A layer whose weights follow a formula, as a detector's bins do, gets no scale for "
+    "its data unless its codes hold those weights exactly, or the target has only INT8.");
 
 /// Layers of ResNets typically have 1 to 2%.
 constexpr double kMostNoiseShare = 0.05;
@@ -140,7 +141,8 @@ double RoundingNoise::noise_share(const Node& node, float scale) const {
   return signal > 0 ? std::sqrt(noise / signal) : 0;
 }
 
-std::vector<Decision> RoundingNoise::drop_noisy_scales(TensorNumbers& scales, const BuildOptions& build) const {
+std::vector<Decision> RoundingNoise::drop_noisy_scales(TensorNumbers& scales,
+                                                       const BuildOptions& build) const {
   const Codes codes = codes_for(build);
   const bool keeps_all = has_only_int8(build.target);
   std::vector<Decision> decisions;

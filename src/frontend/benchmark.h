@@ -21,6 +21,6 @@ std::vector<Tensor> seeded_inputs(const Engine& engine);
 std::vector<Tensor> in_input_buffers(const Engine& engine, const std::vector<Tensor>& inputs);
 
 report::Benchmark run_benchmark(const Engine& engine, const std::vector<Tensor>& inputs,
-                        const BenchmarkOptions& options);
+                                const BenchmarkOptions& options);
 
 }  // namespace pumice

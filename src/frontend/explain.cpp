@@ -51,12 +51,14 @@ bool can_time_here(const Engine& engine) {
 
 void measure_layers(report::Explanation& explanation, const std::vector<Tensor>& inputs) {
   const Engine& engine = explanation.engine;
-  const report::Benchmark timed = run_benchmark(engine, inputs, {.duration_s = 0.2, .warmup_ms = 100, .layers = true});
+  const report::Benchmark timed =
+      run_benchmark(engine, inputs, {.duration_s = 0.2, .warmup_ms = 100, .layers = true});
   explanation.layers = timed.layers;
   explanation.run_ms = report::statistics_of(timed.compute_ms).median;
   if (engine.device() != Device::Cpu) return;
   const int asked = engine.state().run_options().threads;
-  explanation.roofline = cpu::loaded_module().measure_roofline(asked > 0 ? asked : engine.build_options().threads);
+  explanation.roofline =
+      cpu::loaded_module().measure_roofline(asked > 0 ? asked : engine.build_options().threads);
 }
 
 }  // namespace
@@ -67,7 +69,8 @@ report::Explanation explain_at(const Engine& whole, const NamedTensors& given, I
   const Engine built = profile_for(whole, {}, shapes);
   const bool runs = may_run && can_time_here(built);
   const Engine engine = engine_tuned_for(built, shapes, runs, local);
-  report::Explanation explanation{engine, engine.layers(), report::roofline_of(engine, engine.device()), report::ModelNodes(engine)};
+  report::Explanation explanation{engine, engine.layers(), report::roofline_of(engine, engine.device()),
+                                  report::ModelNodes(engine)};
   if (runs) measure_layers(explanation, complete_inputs(engine, given, shapes));
   advice::add_findings(explanation);
   return explanation;

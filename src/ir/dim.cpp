@@ -285,4 +285,10 @@ Dim product(std::span<const Dim> sizes) {
   return result;
 }
 
+bool depends_on_data(const Dim& size, std::span<const Symbol> symbols) {
+  std::vector<int> used;
+  size.list_symbols(used);
+  return std::ranges::any_of(used, [&](int symbol) { return symbols[symbol].from_data; });
+}
+
 }  // namespace pumice

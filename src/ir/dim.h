@@ -93,4 +93,6 @@ Dim product(std::span<const Dim> sizes);
 /// "batch x 3 x 224 x 224" where there are symbols, and "1x3x224x224" where there are none.
 std::string shape_text(const Shape& shape, std::span<const Symbol> symbols);
 
+bool depends_on_data(const Dim& size, std::span<const Symbol> symbols);
+
 }  // namespace pumice

@@ -7,7 +7,7 @@
 #include "engine/carry.h"
 #include "runtime/engine_state.h"
 #include "runtime/inputs.h"
-#include "targets/cuda/runtime/sequence_buffers.h"
+#include "runtime/sequence_buffers.h"
 
 namespace pumice {
 
@@ -52,7 +52,7 @@ std::vector<CarriedPair> carried_pairs(const EngineState& engine) {
 bool can_stay_on_gpu(const Engine& engine) {
   const Plan& plan = engine.state().plan();
   return engine.device() == Device::Cuda && std::ranges::none_of(plan.outputs, [&](const Port& output) {
-           return cuda::depends_on_data(output.type.count(), plan.symbols);
+           return depends_on_data(output.type.count(), plan.symbols);
          });
 }
 
@@ -63,7 +63,7 @@ class Sequence::State {
   explicit State(const Engine& engine)
       : engine_(engine), pairs_(carried_pairs(engine.state())), context_(engine.create_context()) {
     if (can_stay_on_gpu(engine))
-      gpu_.emplace(cuda::Gpu::open(engine.state().run_options().gpu), pairs_.size());
+      gpu_ = cuda::sequence_buffers(engine.state().run_options().gpu, pairs_.size());
   }
 
   NamedTensors run(NamedTensors given) {
@@ -170,7 +170,8 @@ class Sequence::State {
     std::vector<Tensor> staged;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (is_carried_input[i]) continue;
-      staged.push_back(gpu_->staged(tensors[i]));
+      staged.push_back(gpu_->pinned(tensors[i].type(), tensors[i].shape()));
+      std::copy_n(tensors[i].bytes().data(), tensors[i].bytes().size(), staged.back().bytes().data());
       inputs[i] = {staged.back().bytes().data(), tensors[i].type(), shapes[i]};
     }
     NamedTensors results;
@@ -189,7 +190,7 @@ class Sequence::State {
   Engine engine_;
   std::vector<CarriedPair> pairs_;
   /// One of these two holds the carried tensors.
-  std::optional<cuda::SequenceBuffers> gpu_;
+  std::unique_ptr<SequenceBuffers> gpu_;
   NamedTensors on_host_;
   Context context_;
   bool has_run_ = false;

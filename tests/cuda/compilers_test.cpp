@@ -4,8 +4,7 @@
 
 #include <map>
 
-#include "cuda/awkward_layers.h"
-#include "cuda/gpu_bench.h"
+#include "cuda/kernel_kinds.h"
 #include "targets/cuda/jit/nvrtc.h"
 
 namespace pumice::test::compilers {
@@ -19,21 +18,14 @@ std::string family_of(const std::string& source) {
 
 /// The longest source of each family, which is likely to use the most of it.
 std::map<std::string, std::string> sources_by_family(int sm) {
-  std::vector<std::pair<Case, Precision>> cases;
-  for (const Case& tested : all_cases()) cases.emplace_back(tested, tested.precisions.back());
-  for (const AwkwardLayer& layer : awkward_layers())
-    if (sm == 90 && layer.is_region())
-      cases.emplace_back(awkward_case(layer, Precision::Fp16, false), Precision::Fp16);
-
   const cuda::Target target = cuda::named_target(fmt::format("sm_{}", sm));
   std::map<std::string, std::string> sources;
-  for (const auto& [tested, precision] : cases) {
-    cuda::Schedule schedule = schedule_for(tested.graph(), target, tested.options(precision));
-    for (const cuda::Job& job : schedule.jobs) {
-      const std::string source = job.candidates[0].write(schedule.storage).source;
-      std::string& longest = sources[family_of(source)];
-      if (source.size() > longest.size()) longest = source;
-    }
+  for (const auto& [name, kind] : kernel_kinds(target)) {
+    cuda::Schedule schedule = kind.schedule(target);
+    const std::string source =
+        schedule.jobs[kind.job].candidates[kind.candidate].write(schedule.storage).source;
+    std::string& longest = sources[family_of(source)];
+    if (source.size() > longest.size()) longest = source;
   }
   return sources;
 }

@@ -11,15 +11,18 @@ CARRY = {"new_*": "old_*"}
 HEADER = '<ir_version: 10, opset_import: ["": 24, "com.microsoft": 1]> step '
 GROWING = """
     (float[batch, 4, tokens, 8] q, float[batch, 2, tokens, 8] k, float[batch, 2, past, 8] old_k,
-     float[batch, 2, past, 8] old_v) => (float[batch, 4, tokens, 8] y, float[?, ?, ?, ?] new_k, float[?, ?, ?, ?] new_v)
+     float[batch, 2, past, 8] old_v)
+    => (float[batch, 4, tokens, 8] y, float[?, ?, ?, ?] new_k, float[?, ?, ?, ?] new_v)
     { v = Neg(k)  y, new_k, new_v = Attention(q, k, v, "", old_k, old_v) }"""
 SCATTERED = """
-    (float[batch, 4, tokens, 8] q, float[batch, 2, tokens, 8] k, int64[batch] start, float[batch, 2, 16, 8] old_k)
+    (float[batch, 4, tokens, 8] q, float[batch, 2, tokens, 8] k, int64[batch] start,
+     float[batch, 2, 16, 8] old_k)
     => (float[batch, 4, tokens, 8] y, float[batch, 2, 16, 8] new_k)
     { new_k = TensorScatter(old_k, k, start)  y = Attention(q, new_k, new_k) }"""
 # As PyTorch exports index_copy.
 INDEXED = """
-    (float[batch, 4, tokens, 8] q, float[batch, 2, tokens, 8] k, int64[tokens, 1] places, float[batch, 2, 16, 8] old_k)
+    (float[batch, 4, tokens, 8] q, float[batch, 2, tokens, 8] k, int64[tokens, 1] places,
+     float[batch, 2, 16, 8] old_k)
     => (float[batch, 4, tokens, 8] y, float[batch, 2, 16, 8] new_k) {
         old = Transpose<perm = [2, 1, 0, 3]>(old_k)
         fresh = Transpose<perm = [2, 1, 0, 3]>(k)
@@ -29,7 +32,8 @@ INDEXED = """
     }"""
 GROUPED = """
     (float[batch, tokens, 32] rows, int32[batch] last, int32 total, float[batch, 2, room, 8] old_k,
-     float[batch, 2, room, 8] old_v) => (float[batch, tokens, 32] y, float[?, ?, ?, ?] new_k, float[?, ?, ?, ?] new_v) {
+     float[batch, 2, room, 8] old_v)
+    => (float[batch, tokens, 32] y, float[?, ?, ?, ?] new_k, float[?, ?, ?, ?] new_v) {
         k, v = Split<axis = 2, num_outputs = 2>(rows)
         y, new_k, new_v = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(
             rows, k, v, old_k, old_v, last, total)
@@ -42,7 +46,13 @@ RECURRENT = """
         new_h = Tanh(sum)
         y = Sub(new_h, old_h)
     }"""
-FORMS = {"growing": GROWING, "scattered": SCATTERED, "indexed": INDEXED, "grouped": GROUPED, "recurrent": RECURRENT}
+FORMS = {
+    "growing": GROWING,
+    "scattered": SCATTERED,
+    "indexed": INDEXED,
+    "grouped": GROUPED,
+    "recurrent": RECURRENT,
+}
 FIRST_SHAPES = {"growing": (2, 2, 0, 8), "recurrent": (2, 8)}
 
 
@@ -51,7 +61,9 @@ def model_of(form):
 
 
 def engine_of(form, **options):
-    shapes = {"batch": 2, "tokens": "1:1:4"} | {"growing": {"past": "0:4:16"}, "grouped": {"room": 16}}.get(form, {})
+    shapes = {"batch": 2, "tokens": "1:1:4"} | {"growing": {"past": "0:4:16"}, "grouped": {"room": 16}}.get(
+        form, {}
+    )
     return pumice.build(model_of(form), carry=CARRY, shapes=shapes, tune=False, **options)
 
 
@@ -125,7 +137,9 @@ def test_a_run_that_is_refused_loses_nothing():
 
 def test_a_saved_engine_still_carries(tmp_path):
     engine_of("growing", strip=True).save(tmp_path / "step.engine")
-    check_against_onnx_runtime("growing", pumice.load(tmp_path / "step.engine").create_sequence(), 1e-5, (2, 1))
+    check_against_onnx_runtime(
+        "growing", pumice.load(tmp_path / "step.engine").create_sequence(), 1e-5, (2, 1)
+    )
 
 
 def test_an_overflow_in_a_later_run_is_mended_and_the_cache_is_kept():
@@ -142,7 +156,9 @@ def test_an_overflow_in_a_later_run_is_mended_and_the_cache_is_kept():
     total = 0
     for value in (1, 2, 20000, 3000):
         total += 81 * value
-        np.testing.assert_allclose(sequence.run({"x": np.full((1, 4), value, np.float32)})["y"], total, rtol=2e-3)
+        np.testing.assert_allclose(
+            sequence.run({"x": np.full((1, 4), value, np.float32)})["y"], total, rtol=2e-3
+        )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Runs every ONNX file under some folders in ONNX Runtime and in Pumice, on seeded inputs, and counts the verdicts.
+"""Runs each ONNX file of some folders in ONNX Runtime and Pumice, on seeded inputs, and counts the verdicts.
 
 It suits other projects' test data, which comes without inputs. The exit status is 1 if Pumice crashes.
 """
@@ -33,7 +33,10 @@ SECONDS = 60
 
 def seeded_input(declared, open_size, integers, random):
     tensor = declared.type.tensor_type
-    shape = [size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else open_size for size in tensor.shape.dim]
+    shape = [
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else open_size
+        for size in tensor.shape.dim
+    ]
     element = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     if element.kind == "O":
         return np.full(shape, "text", element)
@@ -53,9 +56,13 @@ def run_in_onnx_runtime(path, graph):
     needed = {each.name for each in session.get_inputs()}
     for open_size, integers in itertools.product(OPEN_SIZES, INTEGER_RANGES):
         random = np.random.default_rng(0)
-        inputs = {x.name: seeded_input(x, open_size, integers, random) for x in graph.input if x.name in needed}
+        inputs = {
+            x.name: seeded_input(x, open_size, integers, random) for x in graph.input if x.name in needed
+        }
         try:
-            return inputs, dict(zip((y.name for y in session.get_outputs()), session.run(None, inputs), strict=True))
+            return inputs, dict(
+                zip((y.name for y in session.get_outputs()), session.run(None, inputs), strict=True)
+            )
         except Exception as error:
             last_error = error
     raise last_error
@@ -133,7 +140,9 @@ def judge(path, device, report):
         agreement, actual = run_in_pumice(path, inputs, device)
     except pumice.Error as error:
         refusal = LEFT_OUT if is_left_out(model) else "refused"
-        report("crashed" if isinstance(error, pumice.InternalError) else refusal, f"{error.id}: {error.cause}")
+        report(
+            "crashed" if isinstance(error, pumice.InternalError) else refusal, f"{error.id}: {error.cause}"
+        )
         return
     found = {name: difference(actual[name], value, tolerance_for(model)) for name, value in expected.items()}
     faults = [f"{name}: {fault}" for name, fault in found.items() if fault]

@@ -251,7 +251,9 @@ def test_layer_precision_overrides_a_precaution_but_gives_no_wrong_answer(pumice
 
 
 def test_a_product_that_needs_digits_is_not_rounded_to_tf32(pumice):
-    model = make_model("p = MatMul(x, w) y = Sin(p)", {"x": floats(4, 32)}, weights={"w": floats(32, 8) * 100})
+    model = make_model(
+        "p = MatMul(x, w) y = Sin(p)", {"x": floats(4, 32)}, weights={"w": floats(32, 8) * 100}
+    )
     assert precisions(pumice, model) == ["fp32"]
 
 

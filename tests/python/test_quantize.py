@@ -103,6 +103,22 @@ def test_the_model_keeps_tensorrts_rules(pumice, flags):
     assert len({float(scale) for scale, _ in joined}) == 1
 
 
+@pytest.mark.parametrize("flags", [[], ["--float-weights"]])
+def test_fp8_codes_mean_the_same_to_onnx_runtime_and_run_on_tensor_cores(pumice, flags):
+    original = network()
+    report = quantized(pumice, original, "--precision", "fp8", *flags)
+    assert report["counts"]["fp8_work"] == 1
+    for name in "conv_a", "conv_e", "gemm_y":
+        data, weights, *_ = dequantizers(report["model"], name)
+        assert {str(zero.dtype) for _, zero in (data, weights)} == {"float8_e4m3fn"}
+    expected = run_in_onnx_runtime(report["model"], X)
+    assert_close(expected, run_in_onnx_runtime(original, X), 0.05)
+    assert_close(pumice.run(report["path"], X), expected, 0.01)
+    layers = explained(pumice, report["path"], "--target", "sm_90", "--layer-precision", "*=fp8")["layers"]
+    assert {layer["precision"] for layer in layers if layer["operation"] == "Conv"} == {"fp8"}
+    assert "FP8" in refusal(pumice, "strip-qdq", report["path"], "-o", pumice.new_path(".onnx"), "--cache", pumice.new_path(".cache"), status=3)
+
+
 def test_it_builds_into_the_layers_of_a_cache_and_stays_sparse(pumice):
     path, cache = pumice.path_of(network()), pumice.new_path(".cache")
     assert pumice.call("calibrate", path, "--data", saved(pumice, SAMPLES), "-o", cache).returncode == 0

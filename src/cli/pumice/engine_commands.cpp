@@ -64,8 +64,8 @@ void add_bench(CLI::App& app) {
 
 void add_calibrate(CLI::App& app) {
   const auto calibrate = std::make_shared<CalibrateCommand>();
-  CLI::App& command =
-      add_model_command(app, "calibrate", "Measure INT8 or FP8 scales, and write a calibration cache", calibrate);
+  CLI::App& command = add_model_command(
+      app, "calibrate", "Measure INT8 or FP8 scales, and write a calibration cache", calibrate);
   BuildFlags& flags = calibrate->build;
   FlagGroup own(command, "Options");
   own.repeated("--data", "[NAME=]PATH", flags.data,

@@ -51,8 +51,9 @@ struct StripQdqCommand {
 
 void add_quantize(CLI::App& app) {
   const auto state = std::make_shared<QuantizeCommand>();
-  CLI::App& command = add_command(app, "quantize", "Write an INT8 or FP8 Q/DQ model, or one with 4-bit weights",
-                                  [state] { state->run(); });
+  CLI::App& command =
+      add_command(app, "quantize", "Write an INT8 or FP8 Q/DQ model, or one with 4-bit weights",
+                  [state] { state->run(); });
   FlagGroup own(command, "Options");
   own.repeated("--data", "[NAME=]PATH", state->flags.build.data,
                "A folder of images or tensors, or one .npy of samples stacked on its first axis");

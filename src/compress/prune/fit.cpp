@@ -83,11 +83,14 @@ float dot(const Matrix& a, const Matrix& b) { return dot(a[0], b[0], a.rows * a.
 
 // Least squares shrinks a filter's output by as much as it fails to explain. Over many layers that would
 // silence the few strong responses that pass a ReLU, so each filter gets its old variance back.
-void restore_variances(Matrix& weights, const Matrix& original, const Matrix& covariances, Products& products) {
+void restore_variances(Matrix& weights, const Matrix& original, const Matrix& covariances,
+                       Products& products) {
   constexpr float kMostGain = 1.5;
-  const Matrix before = products.multiply(original, covariances), after = products.multiply(weights, covariances);
+  const Matrix before = products.multiply(original, covariances),
+               after = products.multiply(weights, covariances);
   for (std::int64_t k = 0; k < weights.rows; ++k) {
-    const float wanted = dot(before[k], original[k], weights.columns), left = dot(after[k], weights[k], weights.columns);
+    const float wanted = dot(before[k], original[k], weights.columns),
+                left = dot(after[k], weights[k], weights.columns);
     const float gain = left > 0 && wanted > left ? std::min(std::sqrt(wanted / left), kMostGain) : 1;
     for (float& weight : std::span(weights[k], weights.columns)) weight *= gain;
   }
@@ -164,7 +167,8 @@ Fit fit_weights(Moments moments, const Matrix& original, const FitLimits& limits
   }
   fit.weights = inputs.unscaled(std::move(fit.weights));
   for (std::int64_t k = 0; k < fit.weights.rows && limits.has_bias; ++k)
-    fit.bias.push_back(moments.target_means[k] - dot(moments.input_means.data(), fit.weights[k], original.columns));
+    fit.bias.push_back(moments.target_means[k] -
+                       dot(moments.input_means.data(), fit.weights[k], original.columns));
   return fit;
 }
 

@@ -25,8 +25,7 @@ Context product_context(const Factor& a, const Factor& b, const BuildOptions& bu
   const ValueId left = operand("a", a), right = operand("b", b);
   graph.add_output("product",
                    graph.add(MatMul{}, {left, right, graph.add_constant(Tensor(DataType::Float32, {1}))}));
-  return make_engine(compile(std::move(graph), build), {.threads = build.threads})
-      .create_context();
+  return make_engine(compile(std::move(graph), build), {.threads = build.threads}).create_context();
 }
 
 Tensor borrowed_tensor(const Factor& factor) {

@@ -45,7 +45,8 @@ RewriteReport prune(const std::string& model_path, const std::string& output_pat
   if (options.two_of_four) {
     pruning::prune_to_two_of_four(rewrite, options);
   } else {
-    pruning::prune_channels({rewrite.model, rewrite.build(), rewrite.fit_samples(), rewrite.device(), rewrite.report}, options);
+    pruning::prune_channels(
+        {rewrite.model, rewrite.build(), rewrite.fit_samples(), rewrite.device(), rewrite.report}, options);
   }
   return rewrite.finish();
 }

@@ -63,8 +63,7 @@ bool gains_by_filling_tiles(const Network& network, const TraceOptions& trace, s
     Model model = network.model;
     Network trial(model, build, {});
     const ChannelMap map = map_channels(trial, trace);
-    remove_channels(model, trial, map,
-                    fold_dead_channels(trial, map, multiple, job.samples, build));
+    remove_channels(model, trial, map, fold_dead_channels(trial, map, multiple, job.samples, build));
     return planned_ms(planned_engine(model.to_file(), build));
   };
   BuildOptions quiet = job.build;
@@ -126,8 +125,7 @@ void prune_channels(const ChannelJob& job, const PruneOptions& options) {
   using enum TraceOptions::OwnChannels;
   const TraceOptions trace{options.tied, options.dead_channels ? IfShared : IfHeld};
   const ChannelMap map = map_channels(network, trace);
-  std::int64_t align =
-      options.align != 0 ? options.align : preferred_alignment(network, job.device, build);
+  std::int64_t align = options.align != 0 ? options.align : preferred_alignment(network, job.device, build);
   if (options.align == 0 && options.dead_channels) {
     if (build.target.empty() && build.precision == Precision::Fp32) {
       align = 1;

@@ -206,7 +206,8 @@ std::vector<Ranking> rank_channels(const Network& network, const ChannelMap& map
     }
     for (ClassCosts& state : ranker.classes)
       if (state.last_reader == i)
-        rank_class(state, counts[state.family], replay ? recording->running : BuildOptions(), rankings[state.family]);
+        rank_class(state, counts[state.family], replay ? recording->running : BuildOptions(),
+                   rankings[state.family]);
     if (progress) progress("ranking channels", static_cast<std::int64_t>(i) + 1, std::ssize(network.layers));
   }
   return rankings;

@@ -19,7 +19,8 @@ std::vector<std::pair<float, float>> weight_ranges(const WeightLayer& layer, std
   const Grid& grid = *layer.grid;
   const auto range_at = [&](std::size_t i) {
     // Symmetric weights do without -128.
-    const float least = grid.least_code + (grid.least_code < 0 && grid.zeros[i] == 0 && !grid.is_float ? 1 : 0);
+    const float least =
+        grid.least_code + (grid.least_code < 0 && grid.zeros[i] == 0 && !grid.is_float ? 1 : 0);
     const float low = (least - grid.zeros[i]) * grid.scales[i],
                 high = (grid.greatest_code - grid.zeros[i]) * grid.scales[i];
     return std::pair(std::min(low, high), std::max(low, high));

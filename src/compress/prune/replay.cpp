@@ -63,7 +63,8 @@ onnx::StoredTensor as_initializer(const std::string& name, const Tensor& value) 
 
 /// Those of measuring_options() that do not name the whole model's tensors.
 BuildOptions running_options(const BuildOptions& build) {
-  return measuring_options({.device = measuring_options(build).device, .threads = build.threads, .cache_dir = build.cache_dir});
+  return measuring_options(
+      {.device = measuring_options(build).device, .threads = build.threads, .cache_dir = build.cache_dir});
 }
 
 }  // namespace

@@ -47,8 +47,8 @@ pruning::LayerValues fit_codes(pruning::Network& network, const pruning::Recordi
     if (layer.bias_site) fit.bias.assign(own_bias.begin(), own_bias.end());
     if (!is_sparse) fit = refitted(moments, std::move(fit), products);
     const auto scales = std::span(layer.grid.value().scales).subspan(first, count);
-    fit = round_weights(std::move(moments), std::move(fit), byte_grid(scales, weights.columns, is_sparse, layer.grid.value().is_float),
-                        products);
+    fit = round_weights(std::move(moments), std::move(fit),
+                        byte_grid(scales, weights.columns, is_sparse, layer.grid.value().is_float), products);
     weights.set_block(first, 0, fit.weights);
     bias.insert(bias.end(), fit.bias.begin(), fit.bias.end());
   }

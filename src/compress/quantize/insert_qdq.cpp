@@ -31,7 +31,8 @@ class QdqWriter {
     std::string& dequantized = weights_[{name, axis}];
     if (dequantized.empty()) {
       const Tensor weights = editor_.constant(name).value();
-      const Tensor scales = scales_as(weights.type(), {weights.shape()[axis]}, channel_scales(weights, axis, codes_));
+      const Tensor scales =
+          scales_as(weights.type(), {weights.shape()[axis]}, channel_scales(weights, axis, codes_));
       const Scaling scaling = add_scaling(name, scales, {{"axis", axis}});
       const Type storage{codes_.type, {}, Quantization{to_floats(scales), axis}};
       dequantized = add_dequantize(

@@ -184,7 +184,8 @@ class Placer {
 
 Placement place_qdq(const Editor& editor, const std::set<int>& layers, const TensorNumbers& scales,
                     const BuildOptions& build) {
-  Placement placement = Placer(editor, layers, scales).place(nvdla::find_hardware(lower_case(build.target)) != nullptr);
+  Placement placement =
+      Placer(editor, layers, scales).place(nvdla::find_hardware(lower_case(build.target)) != nullptr);
   placement.codes = codes_for(build);
   // No DLA has FP8.
   if (placement.codes.is_float()) placement.spare_scales.clear();

@@ -56,7 +56,7 @@ void check_patterns(const onnx::edit::Model& model, const std::vector<std::strin
 
 /// The reason that needs no scales, for a node with weights or with nodes inside.
 std::optional<Decision> why_never_quantized(const Editor& editor, const EditNode& node,
-                                       const QuantizeOptions& options, const BuildOptions& build) {
+                                            const QuantizeOptions& options, const BuildOptions& build) {
   if (is_one_of(node, {"If", "Loop", "Scan"}))
     return kQuantizeLayer.declined("the layers inside it stay in floating point",
                                    "export the model without that control flow, by tracing it");
@@ -79,8 +79,8 @@ std::optional<Decision> why_never_quantized(const Editor& editor, const EditNode
   if (std::isinf(largest_magnitude(to_floats(*weights))))
     return kQuantizeLayer.declined(in_quotes(node.input(1)) + " holds a weight that is not finite");
   if (has_only_int8(build.target)) return std::nullopt;
-  const std::optional<std::string> fixed =
-      why_not_rounded(weights->cast(DataType::Float32), output_channel_axis(node, weights->rank()), codes_for(build));
+  const std::optional<std::string> fixed = why_not_rounded(
+      weights->cast(DataType::Float32), output_channel_axis(node, weights->rank()), codes_for(build));
   return fixed ? std::optional(kFixedLayer.declined(*fixed)) : std::nullopt;
 }
 
@@ -164,7 +164,8 @@ void report_placement(const Editor& editor, const Placement& placement, RewriteR
   report.counts["quantized_tensors"] = static_cast<double>(placement.tensors.size());
   report.summary = fmt::format(
       "{} of {} layers are {}, with Q/DQ nodes on {} activations; they do {:.0f}% of the products' work",
-      placement.layers.size(), report.nodes.size(), placement.codes.name, placement.tensors.size(), 100 * work);
+      placement.layers.size(), report.nodes.size(), placement.codes.name, placement.tensors.size(),
+      100 * work);
 }
 
 void check_request(const RewriteOptions& common, const QuantizeOptions& options) {
@@ -192,8 +193,8 @@ RewriteReport quantize_weights_of_file(const std::string& model_path, const std:
                                        const RewriteOptions& common, const QuantizeOptions& options) {
   if (options.weight_bits != 4)
     bad_input("usage", fmt::format("--weight-bits is {}", options.weight_bits), "give 8 or 4");
-  if (options.max_error != 0 || options.float_weights || !common.build.calib.empty() || codes_for(common.build).is_float() ||
-      options.calibration.method != CalibrationMethod::Auto)
+  if (options.max_error != 0 || options.float_weights || !common.build.calib.empty() ||
+      codes_for(common.build).is_float() || options.calibration.method != CalibrationMethod::Auto)
     bad_input("usage", "--weight-bits 4 leaves the data in floating point, so nothing is calibrated",
               "leave out --precision, --method, --percentile, --calib, --max-error and --float-weights");
   Rewrite rewrite(model_path, output_path, common, DataUse::Fit);

@@ -19,9 +19,9 @@ const Rule kSmoothing(
     "quantize-smoothing",
     "Where plain INT8 is off by more than 3%, or leaves layers in floating point for their "
     "noise, `quantize` evens out the channels of their data, and the weights make up for it.");
-const Rule kFittedRounding(
-    "quantize-fitted-rounding",
-    "Where the model is still off by more than 3%, `quantize` fits each layer's codes and bias to the samples.");
+const Rule kFittedRounding("quantize-fitted-rounding",
+                           "Where the model is still off by more than 3%, `quantize` fits each layer's codes "
+                           "and bias to the samples.");
 
 constexpr double kGoodLoss = 0.03;
 /// Beyond the first of these a model is ruined, and layers give up INT8 until it is within the second.
@@ -113,7 +113,8 @@ void Refiner::smooth(const std::set<int>& layers, Calibration& calibration) {
 void Refiner::spare_sensitive_layers(std::set<int>& layers, const TensorNumbers& scales) {
   if (loss_ <= kRuinousLoss || has_only_int8(rewrite_.build().target)) return;
   const auto fix = [](double error_of_all) {
-    return fmt::format("with every layer quantized it is {:.2g}; --max-error sets another limit", error_of_all);
+    return fmt::format("with every layer quantized it is {:.2g}; --max-error sets another limit",
+                       error_of_all);
   };
   loss_ = keep_within_limit(rewrite_, editor_, meter_, scales,
                             {eval::loss_of, kBearableLoss, kMostFloatWork, fix}, layers);

@@ -126,7 +126,8 @@ class QdqRemover {
   bool has_usual_scales(const EditNode& dequantize, const EditNode& layer, const Tensor& weights) const {
     const int axis = output_channel_axis(layer, weights.rank());
     if (weights.rank() < 2 || parameter(dequantize, 2) != std::vector<float>{0}) return false;
-    const std::vector<float> own = parameter(dequantize, 1), usual = channel_scales(weights, axis, kInt8Codes);
+    const std::vector<float> own = parameter(dequantize, 1),
+                             usual = channel_scales(weights, axis, kInt8Codes);
     if (own.size() != 1 &&
         (own.size() != usual.size() || (dequantize.integer("axis", 1) - axis) % weights.rank() != 0))
       return false;

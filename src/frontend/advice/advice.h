@@ -18,7 +18,8 @@ void add_findings(Explanation& explanation);
 
 /// Those of a layer's widths that leave a tile part empty, each with the nearest that do not, and their cost.
 /// Its outputs count only if it `feeds_weights`.
-std::optional<Decision> odd_widths_decision(const Layer& layer, const Explanation& explanation, bool feeds_weights);
+std::optional<Decision> odd_widths_decision(const Layer& layer, const Explanation& explanation,
+                                            bool feeds_weights);
 /// What the advice on such a layer has `pumice prune` do.
 PruneOptions aligning_options(const Layer& layer);
 

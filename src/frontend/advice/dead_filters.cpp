@@ -92,7 +92,8 @@ void note_dead_filters(Explanation& explanation, const Replanner& replanner) {
   std::map<std::string, Layer*> layer_of_node;
   for (Layer& layer : explanation.layers) {
     // An engine of an earlier release holds such decisions of its own.
-    std::erase_if(layer.decisions, [](const Decision& decision) { return decision.rule == kDeadChannels.id(); });
+    std::erase_if(layer.decisions,
+                  [](const Decision& decision) { return decision.rule == kDeadChannels.id(); });
     if (layer.output_channels > 1)
       for (const std::string& node : layer.nodes) layer_of_node.emplace(node, &layer);
   }
@@ -105,11 +106,13 @@ void note_dead_filters(Explanation& explanation, const Replanner& replanner) {
     const DeadFilters read = reads_filters ? filters_of[node.inputs[0]] : DeadFilters();
     constexpr double kLeastShare = 0.05;
     const double share = 1 - own.share_kept() * read.share_kept();
-    const auto source = std::ranges::find_if(node.origin.sources, [&](const Source& each) { return layer_of_node.contains(each.name); });
+    const auto source = std::ranges::find_if(
+        node.origin.sources, [&](const Source& each) { return layer_of_node.contains(each.name); });
     if (share < kLeastShare || source == node.origin.sources.end()) continue;
     Layer& layer = *layer_of_node.at(source->name);
     Decision& decision = layer.decisions.emplace_back(dead_filters_decision(*graph, node, own, read));
-    decision.cost_ms = share * std::max(0.0, layer.time_ms - roofline_of(explanation, layer).launch_us / 1000);
+    decision.cost_ms =
+        share * std::max(0.0, layer.time_ms - roofline_of(explanation, layer).launch_us / 1000);
   }
 }
 

@@ -117,7 +117,8 @@ std::pair<bool, double> finding_rank(const Finding& finding, const std::vector<L
   double ms = 0;
   for (const std::size_t index : finding.layers) ms += layers[index].time_ms;
   if (is_about_unused_pruning(finding)) return {has_fix, ms};
-  return {has_fix && !finding.gains_nothing, finding.decision.cost_ms > 0 ? finding.decision.cost_ms : ms / 4};
+  return {has_fix && !finding.gains_nothing,
+          finding.decision.cost_ms > 0 ? finding.decision.cost_ms : ms / 4};
 }
 
 /// A decoding that stays on the GPU is as it should be.
@@ -155,7 +156,8 @@ void add_findings(Explanation& explanation) {
   const Replanner replanner(explanation);
   const std::vector<bool> feeds_weights = find_feeders_of_weights(explanation.layers);
   note_dead_filters(explanation, replanner);
-  for (std::size_t i = 0; i < feeds_weights.size(); ++i) review_layer(explanation.layers[i], explanation, feeds_weights[i]);
+  for (std::size_t i = 0; i < feeds_weights.size(); ++i)
+    review_layer(explanation.layers[i], explanation, feeds_weights[i]);
   predict_sparse_gains(explanation, replanner);
 
   std::vector<Finding>& findings = explanation.findings;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "frontend/advice/advice.h"
 #include "base/text.h"
 #include "compress/rewrite/good_width.h"
+#include "frontend/advice/advice.h"
 #include "ir/decisions.h"
 
 namespace pumice::advice {
@@ -28,7 +28,8 @@ struct ProductWidths {
 };
 
 /// A kernel may span several convolutions, of which the layer gives only the outermost widths.
-std::vector<ProductWidths> product_widths(const Layer& layer, const Explanation& explanation, bool feeds_weights) {
+std::vector<ProductWidths> product_widths(const Layer& layer, const Explanation& explanation,
+                                          bool feeds_weights) {
   std::vector<ProductWidths> products;
   for (const report::NodeFacts* node : explanation.nodes.of(layer))
     if (!node->weights.empty())
@@ -95,7 +96,8 @@ PruneOptions aligning_options(const Layer& layer) {
   return {.channels = kAligningRatio, .tied = true, .align = Tiling(layer).step()};
 }
 
-std::optional<Decision> odd_widths_decision(const Layer& layer, const Explanation& explanation, bool feeds_weights) {
+std::optional<Decision> odd_widths_decision(const Layer& layer, const Explanation& explanation,
+                                            bool feeds_weights) {
   if (report::padding_share(layer) == 0) return std::nullopt;
   const std::vector<ProductWidths> products = product_widths(layer, explanation, feeds_weights);
   const Tiling tiling(layer);
@@ -104,9 +106,10 @@ std::optional<Decision> odd_widths_decision(const Layer& layer, const Explanatio
   Decision decision = kOddWidthsRule.declined(
       fmt::format("{}, so {:.0f}% of its arithmetic is on padded channels", tiling.text(products),
                   100 * waste),
-      fmt::format("round each width down with `pumice prune MODEL --channels {} --align {} --tied -o OUT.onnx`, "
-                  "and give it --data SAMPLES to lose less accuracy",
-                  kAligningRatio, tiling.step()));
+      fmt::format(
+          "round each width down with `pumice prune MODEL --channels {} --align {} --tied -o OUT.onnx`, "
+          "and give it --data SAMPLES to lose less accuracy",
+          kAligningRatio, tiling.step()));
   decision.cost_ms = waste * std::max(0.0, layer.time_ms - roofline_of(explanation, layer).launch_us / 1000);
   return decision;
 }

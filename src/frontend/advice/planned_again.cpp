@@ -24,7 +24,8 @@ Replanner::Replanner(const report::Explanation& explanation)
   if (report::time_source(explanation.layers) == "estimated") own_ms_ = report::total_ms(explanation.layers);
 }
 
-std::vector<Layer> Replanner::layers(const BuildOptions& changed, const std::optional<PruneOptions>& cut) const {
+std::vector<Layer> Replanner::layers(const BuildOptions& changed,
+                                     const std::optional<PruneOptions>& cut) const {
   if (!model_) return {};
   try {
     if (!cut) return planned_engine(*model_, changed).layers();
@@ -42,7 +43,8 @@ std::vector<Layer> Replanner::layers(const BuildOptions& changed, const std::opt
   }
 }
 
-std::optional<double> Replanner::time_ratio(const BuildOptions& changed, const std::optional<PruneOptions>& cut) const {
+std::optional<double> Replanner::time_ratio(const BuildOptions& changed,
+                                            const std::optional<PruneOptions>& cut) const {
   if (!own_ms_) own_ms_ = report::total_ms(layers(options_));
   const double ms = report::total_ms(layers(changed, cut));
   return ms > 0 && *own_ms_ > 0 ? std::optional(ms / *own_ms_) : std::nullopt;

@@ -15,7 +15,8 @@ class Replanner {
 
   /// The engine's model. A stripped engine has none.
   const std::optional<onnx::ModelFile>& model() const { return model_; }
-  /// Options that give the engine's plan. A build that asked for 8 bits and had no scales is a float one here.
+  /// Options that give the engine's plan. A build that asked for 8 bits and had no scales is a float one
+  /// here.
   const BuildOptions& options() const { return options_; }
   bool is_quantized() const { return is_quantized_; }
 
@@ -23,7 +24,8 @@ class Replanner {
   /// are none if the engine is stripped, or its model cannot be built so.
   std::vector<Layer> layers(const BuildOptions& changed, const std::optional<PruneOptions>& cut = {}) const;
   /// Their time over the engine's own, both estimated. So it also scales a time that was measured.
-  std::optional<double> time_ratio(const BuildOptions& changed, const std::optional<PruneOptions>& cut = {}) const;
+  std::optional<double> time_ratio(const BuildOptions& changed,
+                                   const std::optional<PruneOptions>& cut = {}) const;
 
  private:
   std::optional<onnx::ModelFile> model_;

@@ -17,11 +17,13 @@ std::optional<double> ratio_at_twice_the_batch(const Engine& engine, const Repla
 }
 
 /// The time with the advice followed, over the time now.
-std::optional<double> advised_ratio(const Finding& finding, const Explanation& explanation, const Replanner& replanner) {
+std::optional<double> advised_ratio(const Finding& finding, const Explanation& explanation,
+                                    const Replanner& replanner) {
   const std::string& rule = finding.decision.rule;
   BuildOptions options = replanner.options();
   if (rule == "dead-channels") return replanner.time_ratio(options, PruneOptions{.dead_channels = true});
-  if (rule == "odd-widths") return replanner.time_ratio(options, aligning_options(explanation.layers[finding.layers.front()]));
+  if (rule == "odd-widths")
+    return replanner.time_ratio(options, aligning_options(explanation.layers[finding.layers.front()]));
   if (rule == "small-layers") return ratio_at_twice_the_batch(explanation.engine, replanner);
   if (rule != "calibration") return std::nullopt;
   const Precision asked = explanation.engine.build_options().precision;

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "frontend/advice/advice.h"
 #include "base/text.h"
+#include "frontend/advice/advice.h"
 #include "report/table.h"
 
 namespace pumice::advice {
@@ -75,8 +75,9 @@ void predict_sparse_gains(Explanation& explanation, const Replanner& replanner) 
     }
     advice->cost_ms = layer.time_ms * (1 - after / before);
     if (engine.build_options().sparsity == Sparsity::Off) advice->fix += ". Leave sparsity on, too";
-    advice->fix += fmt::format(". It would then run sparse, in {} rather than {} (estimated)",
-                               report::time_text(layer.time_ms - advice->cost_ms), report::time_text(layer.time_ms));
+    advice->fix +=
+        fmt::format(". It would then run sparse, in {} rather than {} (estimated)",
+                    report::time_text(layer.time_ms - advice->cost_ms), report::time_text(layer.time_ms));
   }
 }
 

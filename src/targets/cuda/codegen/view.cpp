@@ -177,6 +177,6 @@ View Storage::add_constant(const Tensor& stored, const Type& type) {
   return view;
 }
 
-bool Storage::depends_on_data(const Dim& dim) const { return cuda::depends_on_data(dim, symbols); }
+bool Storage::depends_on_data(const Dim& dim) const { return pumice::depends_on_data(dim, symbols); }
 
 }  // namespace pumice::cuda

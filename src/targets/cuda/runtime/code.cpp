@@ -68,12 +68,6 @@ bool Code::updates_in_place(const Binding& binding) const {
          std::ranges::count(outputs, binding.buffer, &Binding::buffer) > 0;
 }
 
-bool depends_on_data(const Dim& size, std::span<const Symbol> symbols) {
-  std::vector<int> used;
-  size.list_symbols(used);
-  return std::ranges::any_of(used, [&](int symbol) { return symbols[symbol].from_data; });
-}
-
 Record Code::to_record() const { return pumice::to_record(StoredCode{*this}); }
 
 Code Code::from_record(const Record& record) {

@@ -221,8 +221,6 @@ struct Code {
   static Code from_record(const Record& record);
 };
 
-bool depends_on_data(const Dim& size, std::span<const Symbol> symbols);
-
 /// Visits the steps in order, and those inside them.
 template <class Steps, class Visit>
 void for_each_step(Steps& steps, const Visit& visit) {
