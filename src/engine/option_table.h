@@ -74,6 +74,33 @@ void visit_dla_options(auto&& visit) {
         &DlaOptions::global_dram_bytes);
 }
 
+void visit_image_options(auto&& visit) {
+  using enum OptionGroup;
+
+  visit(Option{"preprocess", "--preprocess", "imagenet",
+               "Central 87.5%, with ImageNet's mean and std; other flags amend it", nullptr, 0, 0, Image},
+        &ImageOptions::preset);
+  visit(Option{"fit", "--fit", "HOW", "stretch (default), crop or letterbox", nullptr, 0, 0, Image},
+        &ImageOptions::fit);
+  visit(Option{"crop_fraction", "--crop-fraction", "F", "Crop, and keep this share of the short side",
+               nullptr, 0.01, 1, Image},
+        &ImageOptions::crop_fraction);
+  visit(Option{"interpolation", "--interpolation", "HOW", "bilinear (default) or bicubic, both antialiased",
+               nullptr, 0, 0, Image},
+        &ImageOptions::interpolation);
+  visit(Option{"scale", "--scale", "X", "Default: 1/255 for a float input, 1 for an integer one", nullptr, 0,
+               0, Image},
+        &ImageOptions::scale);
+  visit(Option{"mean", "--mean", "R,G,B", "Default: 0", nullptr, 0, 0, Image}, &ImageOptions::mean);
+  visit(Option{"std", "--std", "R,G,B", "Default: 1", nullptr, 0, 0, Image}, &ImageOptions::deviation);
+  visit(Option{"bgr", "--bgr", "", "The model takes blue first; --mean and --std are then in that order",
+               nullptr, 0, 0, Image},
+        &ImageOptions::bgr);
+  visit(
+      Option{"layout", "--layout", "nchw|nhwc", "Default: as the input's shape shows", nullptr, 0, 0, Image},
+      &ImageOptions::layout);
+}
+
 /// Calls `visit(option, member)` for each, where `member` points into one of the structures of AllOptions.
 void visit_options(auto&& visit) {
   using enum OptionGroup;
@@ -146,29 +173,7 @@ void visit_options(auto&& visit) {
         &AllOptions::seed);
 
   visit_dla_options(visit);
-
-  visit(Option{"preprocess", "--preprocess", "imagenet",
-               "Central 87.5%, with ImageNet's mean and std; other flags amend it", nullptr, 0, 0, Image},
-        &ImageOptions::preset);
-  visit(Option{"fit", "--fit", "HOW", "stretch (default), crop or letterbox", nullptr, 0, 0, Image},
-        &ImageOptions::fit);
-  visit(Option{"crop_fraction", "--crop-fraction", "F", "Crop, and keep this share of the short side",
-               nullptr, 0.01, 1, Image},
-        &ImageOptions::crop_fraction);
-  visit(Option{"interpolation", "--interpolation", "HOW", "bilinear (default) or bicubic, both antialiased",
-               nullptr, 0, 0, Image},
-        &ImageOptions::interpolation);
-  visit(Option{"scale", "--scale", "X", "Default: 1/255 for a float input, 1 for an integer one", nullptr, 0,
-               0, Image},
-        &ImageOptions::scale);
-  visit(Option{"mean", "--mean", "R,G,B", "Default: 0", nullptr, 0, 0, Image}, &ImageOptions::mean);
-  visit(Option{"std", "--std", "R,G,B", "Default: 1", nullptr, 0, 0, Image}, &ImageOptions::deviation);
-  visit(Option{"bgr", "--bgr", "", "The model takes blue first; --mean and --std are then in that order",
-               nullptr, 0, 0, Image},
-        &ImageOptions::bgr);
-  visit(
-      Option{"layout", "--layout", "nchw|nhwc", "Default: as the input's shape shows", nullptr, 0, 0, Image},
-      &ImageOptions::layout);
+  visit_image_options(visit);
 
   visit(Option{.stored_as = "values"}, &BuildOptions::values);
   visit(Option{.stored_as = "calib"}, &BuildOptions::calib);

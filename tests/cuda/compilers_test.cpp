@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include <clocale>
 #include <map>
 
 #include "cuda/kernel_kinds.h"
@@ -54,6 +55,7 @@ TEST_P(EveryFamily, Compiles) {
     const bool is_known = version < 12040 && family.find("chained_product") != std::string::npos;
     EXPECT_EQ(log.find(is_known ? "C7515" : "C75"), std::string::npos) << family << "\n" << log;
   }
+  EXPECT_EQ(uselocale(nullptr), LC_GLOBAL_LOCALE);
   for (const char* file : {"sm80/conv", "sm80/stem", "block_run", "block_dense", "block_depthwise",
                            "few_rows", "attention", "top_k", "scatter"})
     EXPECT_NE(families.find(file), std::string::npos) << file;

@@ -1,6 +1,8 @@
 // The tuner, on the emulator. There every kernel takes the same time, so the fewest launches win.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "cuda/emulator.h"
 #include "cuda/gpu_bench.h"
 #include "passes/passes.h"

@@ -116,7 +116,15 @@ def test_fp8_codes_mean_the_same_to_onnx_runtime_and_run_on_tensor_cores(pumice,
     assert_close(pumice.run(report["path"], X), expected, 0.01)
     layers = explained(pumice, report["path"], "--target", "sm_90", "--layer-precision", "*=fp8")["layers"]
     assert {layer["precision"] for layer in layers if layer["operation"] == "Conv"} == {"fp8"}
-    assert "FP8" in refusal(pumice, "strip-qdq", report["path"], "-o", pumice.new_path(".onnx"), "--cache", pumice.new_path(".cache"), status=3)
+    assert "FP8" in refusal(
+        pumice,
+        "strip-qdq",
+        report["path"],
+        "-o",
+        pumice.new_path(".onnx"),
+        "--cache",
+        pumice.new_path(".cache"),
+    )
 
 
 def test_it_builds_into_the_layers_of_a_cache_and_stays_sparse(pumice):

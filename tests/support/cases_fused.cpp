@@ -217,8 +217,8 @@ void add_convolutions(Cases& cases) {
                  return {g.conv(g.relu(g.conv(g.mul(x, gate), {136, {{1}}})), {8, {{1}}})};
                })
       .shapes = {{9}, {2}};
-  const auto gated_depthwise = [](Ints size, std::int64_t channels, std::int64_t units,
-                                  WindowSpec window) -> Cases::Build {
+  const auto gated_depthwise = [](const Ints& size, std::int64_t channels, std::int64_t units,
+                                  const WindowSpec& window) -> Cases::Build {
     return [=](GraphBuilder& g) -> Values {
       const ValueId wide =
           g.conv(g.input({g.symbol("batch", 1, 3, 3), 8, size[0], size[1]}), {channels, {{1}}});
@@ -230,6 +230,9 @@ void add_convolutions(Cases& cases) {
   cases.real("fused_squeeze_of_small_images", gated_depthwise({7, 7}, 76, 140, {{5}})).shapes = {{3}, {2}};
   cases.real("fused_squeeze_of_large_images", gated_depthwise({21, 37}, 24, 6, {{3}, {2}})).shapes = {{3},
                                                                                                       {1}};
+}
+
+void add_movements_and_means(Cases& cases) {
   cases.product("fused_detector_head", [](GraphBuilder& g) -> Values {
     const auto level = [&](std::int64_t side) {
       const ValueId x = g.input({2, 8, side, side});
@@ -288,6 +291,7 @@ void add_convolutions(Cases& cases) {
 void add_fused_cases(Cases& cases) {
   add_norms(cases);
   add_convolutions(cases);
+  add_movements_and_means(cases);
   add_feed_forward_layers(cases);
   add_decoding_steps(cases);
   cases.quantized("fused_quantized_encoder", 0.05, quantized_encoder);

@@ -183,9 +183,9 @@ Engine obtain_engine(cli::Model& model, const Arguments& arguments) {
   return engine;
 }
 
-std::vector<Tensor> make_inputs(const Engine& engine, GivenShapes asked, const cli::Model& model,
+std::vector<Tensor> make_inputs(const Engine& engine, const GivenShapes& asked, const cli::Model& model,
                                 const Arguments& arguments) {
-  auto& [shapes, given] = asked;
+  auto [shapes, given] = asked;
   const auto files = arguments.for_names("loadInputs", input_names(model));
   for (const TensorInfo& input : engine.inputs()) {
     if (!files.contains(input.name)) {

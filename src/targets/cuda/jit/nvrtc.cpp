@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <clocale>
-#include <mutex>
 
 #include "base/errors.h"
 #include "base/files.h"
@@ -19,27 +18,6 @@ Bytes fetch_result(const Nvrtc::Result& result, Handle program) {
   result.get(program, reinterpret_cast<char*>(bytes.data()));
   return bytes;
 }
-
-/// NVRTC sets the process's locale to "C" while it compiles. When its threads overlap, it fails to put the
-/// old one back, and a Python program would then write its files in ASCII.
-class LocaleKeeper {
- public:
-  LocaleKeeper() {
-    const std::scoped_lock lock(mutex_);
-    if (compilations_++ == 0) locale_ = std::setlocale(LC_ALL, nullptr);  // NOLINT(concurrency-mt-unsafe)
-  }
-  LocaleKeeper(const LocaleKeeper&) = delete;
-  LocaleKeeper& operator=(const LocaleKeeper&) = delete;
-  ~LocaleKeeper() {
-    const std::scoped_lock lock(mutex_);
-    if (--compilations_ == 0) std::setlocale(LC_ALL, locale_.c_str());  // NOLINT(concurrency-mt-unsafe)
-  }
-
- private:
-  static inline std::mutex mutex_;
-  static inline int compilations_ = 0;
-  static inline std::string locale_;
-};
 
 }  // namespace
 
@@ -61,7 +39,6 @@ std::string Nvrtc::identity() const {
 }
 
 CompiledKernel compile_kernel(const Nvrtc& nvrtc, const std::string& source, int target, int sm) {
-  const LocaleKeeper locale;
   std::vector<const char*> names, texts;
   for (const KernelFile& file : kernel_library()) names.push_back(file.name), texts.push_back(file.text);
   Handle program = nullptr;
@@ -73,7 +50,10 @@ CompiledKernel compile_kernel(const Nvrtc& nvrtc, const std::string& source, int
                     family = fmt::format("-DPUMICE_SM={}", target);
   const char* options[] = {"-std=c++20",         "-default-device",    "-w",
                            "--ptxas-options=-v", architecture.c_str(), family.c_str()};
+  // NVRTC 12.2 leaves its thread in the locale "C", and a Python program would then write its files in ASCII.
+  const locale_t locale = uselocale(nullptr);
   const int status = nvrtc.compile(program, static_cast<int>(std::size(options)), options);
+  uselocale(locale);
   const Bytes log = fetch_result(nvrtc.log, program);
   CompiledKernel kernel{fetch_result(nvrtc.cubin, program), fetch_result(nvrtc.ptx, program),
                         std::string(log.text().substr(0, log.text().find('\0')))};

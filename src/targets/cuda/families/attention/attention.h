@@ -45,7 +45,7 @@ inline const Dim& row_pitch_of(const MatrixView& matrix) {
 /// What kernels/sm80/running_softmax.cuh needs.
 void write_running_softmax(KernelWriter& writer, const AttentionProblem& problem);
 
-std::vector<Candidate> mma_sync_attentions(const AttentionProblem& problem, const Storage& storage,
+std::vector<Candidate> mma_sync_attentions(const AttentionProblem& given, const Storage& storage,
                                            const Target& target);
 /// There are none unless the copy engine can fetch the queries, the keys and the values.
 std::vector<Candidate> wgmma_attentions(const AttentionProblem& problem, const Storage& storage,
