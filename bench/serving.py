@@ -46,7 +46,7 @@ class Question:
         return bool(np.linalg.norm(given - expected) <= 1e-2 * np.linalg.norm(expected))
 
 
-def questions_for(arguments: list[str], count: int) -> list[Question]:
+def questions_for(arguments: list[str], count: int, most_rows: int = 1) -> list[Question]:
     """A different one for each client, so that an answer that reaches the wrong client is a failure."""
     given = parse_arguments(arguments)
     options: Any = {name: given[name] for name in given.keys() & pumice.BuildOptions.__annotations__.keys()}
@@ -56,14 +56,14 @@ def questions_for(arguments: list[str], count: int) -> list[Question]:
     (info,), questions = batcher.engine.inputs, []
     for seed in range(count):
         random = np.random.default_rng(seed)
-        row = random.normal(random.normal(), 1, (1, *info.shape[1:])).astype(info.dtype)
-        (outputs,) = batcher.run([{info.name: row}])
+        rows = random.normal(random.normal(), 1, (1 + seed % most_rows, *info.shape[1:])).astype(info.dtype)
+        (outputs,) = batcher.run([{info.name: rows}])
         if isinstance(outputs, pumice.Error):
             raise outputs
-        entry = {"name": info.name, "datatype": datatype_of(info), "shape": row.shape}
-        inputs = [{**entry, "parameters": {"binary_data_size": row.nbytes}}]
+        entry = {"name": info.name, "datatype": datatype_of(info), "shape": rows.shape}
+        inputs = [{**entry, "parameters": {"binary_data_size": rows.nbytes}}]
         text = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
-        questions.append(Question(text + row.tobytes(), len(text), next(iter(outputs.values()))))
+        questions.append(Question(text + rows.tobytes(), len(text), next(iter(outputs.values()))))
     return questions
 
 
@@ -106,13 +106,16 @@ def measure(port: int, questions: list[Question], duration_s: float) -> dict[str
     ms = 1000 * np.concatenate([seconds for seconds, _ in clients])
     median, p99 = np.percentile(ms, [50, 99]) if len(ms) else (np.nan, np.nan)
     failures = sum(count for _, count in clients)
-    return {"requests_per_s": len(ms) / duration_s, "median_ms": median, "p99_ms": p99, "failures": failures}
+    rows = sum(len(seconds) * len(each.answer) for (seconds, _), each in zip(clients, questions, strict=True))
+    rates = {"requests_per_s": len(ms) / duration_s, "rows_per_s": rows / duration_s}
+    return {**rates, "median_ms": median, "p99_ms": p99, "failures": failures}
 
 
 def print_table(results: dict[str, dict[str, float]], clients: int) -> None:
-    print(f"{f'{clients} clients':14}{'requests/s':>12}{'median ms':>12}{'p99 ms':>12}{'failures':>12}")
+    headings = "requests/s", "rows/s", "median ms", "p99 ms", "failures"
+    print(f"{f'{clients} clients':16}" + "".join(f"{heading:>12}" for heading in headings))
     for name, figures in results.items():
-        print(f"{name:14}" + "".join(f"{figure:12.0f}" for figure in figures.values()))
+        print(f"{name:16}" + "".join(f"{figure:12.0f}" for figure in figures.values()))
 
 
 def main() -> int:
