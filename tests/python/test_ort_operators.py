@@ -48,6 +48,8 @@ FUSIONS = [
     case("SkipLayerNormalization (x, s, g)", {"x": TOKENS * 1e-4, "s": floats(5, 16) * 1e-4}, **NORM),
     case("SkipLayerNormalization <epsilon = 0.1> (x, x, g, b, c)", TOKENS, "y, _, _, z", **NORM),
     case("SkipSimplifiedLayerNormalization <epsilon = 0.1> (x, x, g, c)", TOKENS[0], "y, _, _, z", **NORM),
+    case("SkipLayerNormalization <epsilon = 0.1> (x, x, g)", TOKENS, "y, mean, inverse", **NORM),
+    case("SkipSimplifiedLayerNormalization <epsilon = 0.1> (x, x, g)", TOKENS, "y, mean, inverse", **NORM),
     case("EmbedLayerNormalization (x, s, w, p, t, g, b, m)", {**IDS, "m": KEEP}, "y, n, z", **TABLES),
     case("EmbedLayerNormalization (x, , w, p, , g, b, , s)", IDS, "y, n", **TABLES),
     case("BiasGelu (x, b)", TOKENS, **NORM),
@@ -369,10 +371,9 @@ def test_a_length_beyond_the_cache_fails_the_run(pumice):
         ("Attention <num_heads = 2> (x, w, b, m)", "y", "its mask is int32 8"),
         ("MultiHeadAttention <num_heads = 2> (x, x, x, , , , , , m)", "y", 'input 8 ("m")'),
         ("MultiHeadAttention <num_heads = 2> (x, x, x)", "y, _, _, scores", 'output 3 ("scores")'),
-        ("SkipLayerNormalization (x, x, g)", "y, mean", 'output 1 ("mean")'),
         ("MatMulNBits <K = 16, N = 1, block_size = 16, bits = 3> (x, w, b)", "y", "3 bits"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(pumice, body, outputs, named):
-    weights = {**QKV, "g": NORM["g"], "m": np.ones(8, I32)}
+    weights = {**QKV, "m": np.ones(8, I32)}
     assert named in pumice.refusal(model_of(body, {"x": TOKENS}, outputs, weights))

@@ -28,8 +28,18 @@ template <bool kIsSimplified>
 Results lower_skip_layer_norm(Call& c) {
   const Array sum = plus_input(c, plus_input(c, c.floats(0), kIsSimplified ? 3 : 4), 1);
   const Array y = last_axis_norm(c, sum, 2, kIsSimplified ? Item() : c.optional(3), !kIsSimplified);
-  // Outputs 1 and 2 are statistics for training.
-  return Items{y, {}, {}, c.wants(3) ? sum : Item()};
+  if (!c.wants(1) && !c.wants(2)) return Items{y, {}, {}, c.wants(3) ? sum : Item()};
+  const Array wide = convert(sum, DataType::Float32);
+  const Ints last{sum.rank() - 1};
+  Shape one_for_each_row = sum.shape();
+  one_for_each_row.back() = 1;
+  const Array mean = kIsSimplified ? filled(c.builder, one_for_each_row, 0, DataType::Float32)
+                                   : reduce(wide, Reducer::Mean, last);
+  const Array centred = binary(ScalarOp::Sub, wide, mean);
+  const Array variance = reduce(binary(ScalarOp::Mul, centred, centred), Reducer::Mean, last);
+  Formula f(c.builder);
+  return Items{y, mean, f.pointwise(1 / apply(ScalarOp::Sqrt, {f(variance) + c.real("epsilon", 1e-12F)})),
+               sum};
 }
 
 Results lower_simplified_layer_norm(Call& c) {
@@ -207,13 +217,8 @@ Operators ort_fusion_operators() {
       {"com.microsoft:NhwcConv", 1, lower_nhwc_conv, kProduct},
       {"com.microsoft:QuickGelu", 1, lower_quick_gelu},
       {"com.microsoft:SkipGroupNorm", 1, lower_skip_group_norm, kArithmetic, {}, "Channels last"},
-      {"com.microsoft:SkipLayerNormalization", 1, lower_skip_layer_norm<false>, kArithmetic, {}, kInference},
-      {"com.microsoft:SkipSimplifiedLayerNormalization",
-       1,
-       lower_skip_layer_norm<true>,
-       kArithmetic,
-       {},
-       kInference},
+      {"com.microsoft:SkipLayerNormalization", 1, lower_skip_layer_norm<false>},
+      {"com.microsoft:SkipSimplifiedLayerNormalization", 1, lower_skip_layer_norm<true>},
       {"com.microsoft:TransposeMatMul", 1, lower_fused_matmul, kProduct},
   };
 }
