@@ -46,7 +46,9 @@ def find_package(folder, prefix, arguments):
         "get_target_property(more Pumice::runtime INTERFACE_LINK_LIBRARIES)\n"
         'message(STATUS "needs ${needs}, ${more}")\n'
     )
-    return call("cmake", "-S", folder, "-B", folder / "build", f"-DCMAKE_PREFIX_PATH={prefix}", check=False)
+    return call(
+        "cmake", "-GNinja", "-S", folder, "-B", folder / "build", f"-DCMAKE_PREFIX_PATH={prefix}", check=False
+    )
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +74,7 @@ def test_another_project_links_the_runtime_and_runs_an_engine(whole, tmp_path):
     prefix, build = installed(tmp_path, "runtime", "cpu"), tmp_path / "build"
     call(
         "cmake",
+        "-GNinja",
         "-S",
         ROOT / "examples/runtime_only",
         "-B",
@@ -151,6 +154,7 @@ def test_a_program_for_tensorrt_7_is_told_of_its_core_and_its_fallbacks(whole, t
     onnx.save(classifier(2), tmp_path / "model.onnx")
     call(
         "cmake",
+        "-GNinja",
         "-S",
         ROOT / "examples/tensorrt",
         "-B",

@@ -99,6 +99,7 @@ def check_against_onnx_runtime(form, sequence, tolerance, counts):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 1e-2)])
+@pytest.mark.recent_onnx_runtime
 def test_each_form_of_cache_gives_onnx_runtimes_answers(form, precision, tolerance):
     sequence = engine_of(form, precision=precision).create_sequence()
     check_against_onnx_runtime(form, sequence, tolerance, (3, 1, 1, 1, 1, 1, 1))
@@ -135,6 +136,7 @@ def test_a_run_that_is_refused_loses_nothing():
     np.testing.assert_array_equal(sequence.carried()["old_k"], prompt["k"].transpose(2, 0, 1, 3))
 
 
+@pytest.mark.recent_onnx_runtime
 def test_a_saved_engine_still_carries(tmp_path):
     engine_of("growing", strip=True).save(tmp_path / "step.engine")
     check_against_onnx_runtime(

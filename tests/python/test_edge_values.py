@@ -25,6 +25,7 @@ def left_padded():
         ("y, , , w = Attention <qk_matmul_output_mode = 3>", "y, w"),
     ],
 )
+@pytest.mark.recent_onnx_runtime
 def test_a_query_that_sees_no_key_gives_zeros(pumice, node, outputs, hider, dtype):
     fill = -np.inf if hider == "infinity" else np.finfo(dtype).min
     mask = left_padded() if hider == "false" else np.where(left_padded(), 0, fill).astype(dtype)
@@ -36,6 +37,7 @@ def test_a_query_that_sees_no_key_gives_zeros(pumice, node, outputs, hider, dtyp
 
 
 @pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.recent_onnx_runtime
 def test_queries_are_the_last_of_the_keys_that_are_not_padding(pumice, causal):
     inputs = attention_inputs() | {"q": floats(2, 2, 3, 8)}
     for lengths in (ints(0, 4), ints(2, 5)):
@@ -78,6 +80,7 @@ def test_a_dequantized_zero_is_positive(pumice, source, zero_point):
     ],
 )
 @pytest.mark.parametrize("is_weight", [False, True])
+@pytest.mark.recent_onnx_runtime
 def test_quantizing_divides_in_the_type_that_the_opset_says(
     pumice, opset, attributes, dtype, scale, is_weight
 ):

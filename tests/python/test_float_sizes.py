@@ -61,6 +61,7 @@ def resize_model(attributes, scales, shape=(1, 2, "h", "w")):
 
 
 @pytest.mark.parametrize("mode", ["linear", "nearest"])
+@pytest.mark.recent_onnx_runtime
 def test_resizing_by_a_scale(pumice, mode):
     model = resize_model(f'mode = "{mode}"', [1.3, 0.70710678])
     check_lengths(pumice, model, [2, 10, 30, 50, 90, 170], lambda n: (1, 2, n, n))

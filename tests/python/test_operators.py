@@ -109,6 +109,7 @@ def test_operator(pumice, opset, body, x, outputs, weights):
 @pytest.mark.parametrize(
     "placement", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"]
 )
+@pytest.mark.recent_onnx_runtime
 def test_resize_forms(pumice, placement):
     roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
     modes = [f'nearest_mode = "{each}"' for each in roundings] + ['mode = "linear"', 'mode = "cubic"']

@@ -231,6 +231,7 @@ BLOCK_WEIGHTS = [
 @pytest.mark.parametrize(
     ("body", "inputs", "outputs", "weights"), FUSIONS + ATTENTIONS + GROUPED + BLOCK_WEIGHTS
 )
+@pytest.mark.recent_onnx_runtime
 def test_an_operator_agrees_with_onnx_runtime(pumice, body, inputs, outputs, weights):
     pumice.check(model_of(body, inputs, outputs, weights), inputs)
 

@@ -180,6 +180,7 @@ def test_keep_float_takes_patterns(pumice):
     assert 'such as "conv_a"' in refusal(pumice, "quantize", network(), *flags)
 
 
+@pytest.mark.recent_onnx_runtime
 def test_an_fp16_model_gets_fp16_scales(pumice):
     model = quantized(pumice, network(np.float16), samples=SAMPLES.astype(np.float16))["model"]
     assert (model.opset_import[0].version, dequantizers(model, "conv_b")[0][0].dtype) == (19, np.float16)

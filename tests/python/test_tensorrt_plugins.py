@@ -241,6 +241,7 @@ def test_deformable_attention(pumice, op_type, shape):
         ("MMCVDeformConv2d", "x offset w", {"groups": 2, "deform_groups": 4, "padding": [1, 1, 2, 2]}),
     ],
 )
+@pytest.mark.recent_onnx_runtime
 def test_deformable_convolutions(pumice, op_type, names, own):
     given = {"x": floats(2, 8, 7, 6), "w": floats(6, 4, 3, 2), "offset": 2 * floats(2, 48, 4, 8)}
     given |= {"bias": floats(6) * ("bias" in names), "mask": floats(2, 24, 4, 8) ** ("mask" in names)}
