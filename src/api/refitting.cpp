@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <deque>
 #include <set>
 
@@ -176,12 +177,21 @@ class OpenShapes {
     return shapes;
   }
 
+  /// Whether an input would be absurdly large with this size on each open axis but its batch.
+  bool is_too_large(std::int64_t size) const {
+    constexpr double kMostGrowth = 1 << 28;
+    return std::ranges::any_of(inputs_, [&](const onnx::Declaration* input) {
+      return std::pow(size, open_axes(*input) - 1) > kMostGrowth;
+    });
+  }
+
   /// Some shapes that the model can take. The sizes tried are those of sentences, pictures and sound.
   InputShapes workable_guess() const {
     std::optional<Error> first_fault;
     std::set<InputShapes> tried;
     for (const bool has_batch : {true, false}) {
-      for (const std::int64_t size : {64, 224, 256, 512, 32, 16384, 1}) {
+      for (const std::int64_t size : {64, 224, 256, 512, 32, 16384, 4, 1}) {
+        if (is_too_large(size)) continue;
         const InputShapes guess = guessed(has_batch ? 1 : size, size);
         if (!tried.insert(guess).second) continue;
         try {
@@ -238,7 +248,9 @@ class OpenShapes {
         if ((*input->shape)[axis].size >= 0 || most[axis] < 2) continue;
         // Room on several axes multiplies.
         const bool is_crowded = is_batch(*input, axis) || open_axes(*input) > 3;
-        const std::int64_t first_end = is_crowded ? kLeastRoomForBatch : kLeastRoom;
+        const std::int64_t first_end = open_axes(*input) > 6 ? 2
+                                       : is_crowded          ? kLeastRoomForBatch
+                                                             : kLeastRoom;
         most[axis] = std::max(next_power_of_two(most[axis]), first_end);
         least[axis] = most[axis] == first_end ? 2 : most[axis] / kWidth + 1;
       }

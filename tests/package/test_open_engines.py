@@ -58,6 +58,14 @@ def test_sizes_that_follow_from_others_need_no_guess():
         check(engine, model, inputs(*sizes))
 
 
+def test_many_open_sizes_take_little_memory():
+    x = floats(2, 3, 2, 3, 2, 3, 2, 3, 5)
+    model = one_input("y = Softmax(x)", x, list("abcdefghi"))
+    engine = pumice.build(model, **CPU)
+    check(engine, model, {"x": x})
+    assert engine.arena_bytes < 1e7
+
+
 def test_a_picture_whose_size_the_weights_fix():
     body = "p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x) f = Flatten (p) y = MatMul (f, w)"
     model = one_input(body, floats(1, 1, 6, 6), ["n", 1, "h", "w"], weights={"w": floats(9, 2)})
