@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "onnx/auto_pad.h"
 
 namespace pumice::prepare {
 namespace {
@@ -27,10 +28,10 @@ Sliding sliding_of(const Preparation& preparation, const EditNode& node, const I
   if (how == "VALID") sliding.pads = {0, 0, 0, 0};
   if (!how.starts_with("SAME")) return sliding;
   for (const int axis : {0, 1}) {
-    const std::int64_t size = preparation.shape(node.input(0))[2 + axis], stride = sliding.strides[axis];
-    const std::int64_t total = std::max<std::int64_t>(
-        (ceil_div(size, stride) - 1) * stride + (window[axis] - 1) * sliding.dilations[axis] + 1 - size, 0);
-    sliding.pads[axis] = how == "SAME_UPPER" ? total / 2 : total - total / 2;
+    const Dim needed = onnx::same_padding(preparation.shape(node.input(0))[2 + axis], window[axis],
+                                          sliding.strides[axis], sliding.dilations[axis]);
+    const std::int64_t total = std::max<std::int64_t>(needed.value(), 0);
+    sliding.pads[axis] = onnx::padding_before(total, how).value();
     sliding.pads[2 + axis] = total - sliding.pads[axis];
   }
   return sliding;

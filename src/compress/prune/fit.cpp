@@ -67,20 +67,6 @@ Matrix fit_within_limits(Matrix h, const Matrix& b, Matrix feasible, const Feasi
   return feasible;
 }
 
-/// The covariances of the inputs with what `weights` leave unexplained of the targets.
-Matrix unexplained(const Moments& moments, const Matrix& weights, bool has_bias, Products& products) {
-  Matrix rest = moments.targets;
-  rest.add(products.multiply(weights, moments.inputs), -1);
-  const std::vector<float>& means = moments.input_means;
-  for (std::int64_t k = 0; k < rest.rows && !has_bias; ++k) {
-    const float offset = moments.target_means[k] - dot(means.data(), weights[k], rest.columns);
-    for (std::int64_t j = 0; j < rest.columns; ++j) rest[k][j] += offset * means[j];
-  }
-  return rest;
-}
-
-float dot(const Matrix& a, const Matrix& b) { return dot(a[0], b[0], a.rows * a.columns); }
-
 // Least squares shrinks a filter's output by as much as it fails to explain. Over many layers that would
 // silence the few strong responses that pass a ReLU, so each filter gets its old variance back.
 void restore_variances(Matrix& weights, const Matrix& original, const Matrix& covariances,
@@ -102,6 +88,9 @@ void restore_means(Moments& moments) {
   const std::vector<float>& means = moments.input_means;
   for (std::int64_t i = 0; i < moments.inputs.rows; ++i)
     for (std::int64_t j = 0; j < moments.inputs.columns; ++j) moments.inputs[i][j] += means[i] * means[j];
+  for (std::int64_t k = 0; k < moments.targets.rows; ++k)
+    for (std::int64_t j = 0; j < moments.targets.columns; ++j)
+      moments.targets[k][j] += moments.target_means[k] * means[j];
 }
 
 ScaledInputs::ScaledInputs(Matrix true_covariances, std::int64_t positions)
@@ -134,33 +123,16 @@ Matrix ScaledInputs::unscaled(Matrix weights) const {
 }
 
 Fit fit_weights(Moments moments, const Matrix& original, const FitLimits& limits, Products& products) {
-  Matrix pull = unexplained(moments, original, limits.has_bias, products);
   if (!limits.has_bias) restore_means(moments);
   const ScaledInputs inputs(std::move(moments.inputs), moments.positions);
-  const Matrix inverse = products.inverse(inputs.covariances), start = inputs.scaled(original);
-  pull = inputs.unscaled(std::move(pull));
-  const Matrix step = products.multiply(pull, inverse);
-
-  // The step makes up for earlier layers, but also learns the samples' accidents, such as which classes they
-  // show. A half of them differs from the whole only by those, so only the rest of the step is taken.
-  // Where channels go, the step is what makes up for them, and all of it is needed.
-  float trust = 1;
-  if (const auto& half = moments.first_half; limits.two_of_four && half && dot(step, pull) > 0) {
-    Matrix gap = inputs.unscaled(unexplained(*half, original, limits.has_bias, products));
-    gap.add(pull, -1);
-    const float chance = dot(products.multiply(gap, inverse), gap) * static_cast<float>(half->positions) /
-                         static_cast<float>(moments.positions - half->positions);
-    trust = std::clamp(1 - chance / dot(step, pull), 0.0f, 1.0f);
-  }
-  Fit fit{start};
-  fit.weights.add(step, trust);
+  const Matrix start = inputs.scaled(original);
+  Matrix right = inputs.unscaled(std::move(moments.targets));
+  right.add(start, inputs.damping);
 
   const Feasible feasible(limits, inputs.scales);
-  if (limits.two_of_four || !limits.ranges.empty()) {
-    const Matrix right = products.multiply(fit.weights, inputs.covariances);
-    if (limits.two_of_four || feasible.project(fit.weights))
-      fit.weights = fit_within_limits(inputs.covariances, right, std::move(fit.weights), feasible, products);
-  }
+  Fit fit{limits.two_of_four ? start : divided(right, inputs.covariances)};
+  if (limits.two_of_four || feasible.project(fit.weights))
+    fit.weights = fit_within_limits(inputs.covariances, right, std::move(fit.weights), feasible, products);
   if (limits.two_of_four) {
     restore_variances(fit.weights, start, inputs.covariances, products);
     feasible.project(fit.weights);

@@ -31,7 +31,7 @@ struct Fit {
   std::vector<float> bias;
 };
 
-/// Adds the means to the inputs' covariances, for a layer that has no bias to take them up.
+/// For a layer that has no bias to take up the means.
 void restore_means(Moments& moments);
 
 /// What the samples leave in doubt stays near `original`.

@@ -68,29 +68,26 @@ class MomentSums {
     moments_.positions += count;
   }
 
-  /// Of all that has been added so far.
-  Moments moments() {
-    Moments result = moments_;
-    const auto count = static_cast<float>(std::max<std::int64_t>(result.positions, 1));
+  Moments finish() {
+    const auto count = static_cast<float>(std::max<std::int64_t>(moments_.positions, 1));
     input_rows_.resize(inputs.rows);
     target_rows_.resize(targets.rows);
     std::vector<float> drifts;
     for (const Row& row : input_rows_) {
       drifts.push_back(static_cast<float>(row.sum / count));
-      result.input_means.push_back(row.shift + drifts.back());
+      moments_.input_means.push_back(row.shift + drifts.back());
     }
     for (std::int64_t i = 0; i < inputs.rows; ++i)
       for (std::int64_t j = 0; j <= i; ++j)
-        result.inputs[j][i] = result.inputs[i][j] = result.inputs[i][j] / count - drifts[i] * drifts[j];
+        moments_.inputs[j][i] = moments_.inputs[i][j] = moments_.inputs[i][j] / count - drifts[i] * drifts[j];
     for (std::int64_t k = 0; k < targets.rows; ++k) {
       const auto drift = static_cast<float>(target_rows_[k].sum / count);
-      result.target_means.push_back(target_rows_[k].shift + drift);
+      moments_.target_means.push_back(target_rows_[k].shift + drift);
       for (std::int64_t j = 0; j < inputs.rows; ++j)
-        result.targets[k][j] = result.targets[k][j] / count - drift * drifts[j];
+        moments_.targets[k][j] = moments_.targets[k][j] / count - drift * drifts[j];
     }
-    return result;
+    return std::move(moments_);
   }
-  std::int64_t positions() const { return moments_.positions; }
 
   /// A column for each position.
   Matrix inputs, targets;
@@ -194,18 +191,12 @@ Moments measure_moments(const WeightLayer& layer, const Recording& recording, co
   };
   std::int64_t total = 1;
   for (const Tensor& batch : input) total += std::min(share, available(batch));
-  // Each half of the batches then fills a whole number of chunks.
-  const std::int64_t chunk = ceil_div(total, round_up(ceil_div(total, kChunk), 2)) | 1;
+  const std::int64_t chunk = ceil_div(total, ceil_div(total, kChunk)) | 1;
   MomentSums sums(inputs, target != nullptr ? layer.group_filters() : 0, chunk, products);
 
   std::mt19937_64 random(layer.node->id);
   std::int64_t filled = 0;
-  std::shared_ptr<const Moments> first_half;
   for (std::size_t batch = 0; batch < input.size(); ++batch) {
-    if (target != nullptr && batch == input.size() / 2) {
-      sums.add(std::exchange(filled, 0));
-      if (sums.positions() > 0) first_half = std::make_shared<Moments>(sums.moments());
-    }
     const Tensor data = input[batch].cast(DataType::Float32);
     std::vector<Tensor> wanted;
     if (target != nullptr)
@@ -228,8 +219,7 @@ Moments measure_moments(const WeightLayer& layer, const Recording& recording, co
     }
   }
   sums.add(filled);
-  Moments moments = sums.moments();
-  if (first_half && first_half->positions < moments.positions) moments.first_half = std::move(first_half);
+  Moments moments = sums.finish();
   require_finite(layer, moments.inputs.values);
   require_finite(layer, moments.targets.values);
   return moments;

@@ -2,8 +2,6 @@
 // needs.
 #pragma once
 
-#include <memory>
-
 #include "compress/prune/replay.h"
 
 namespace pumice::pruning {
@@ -14,9 +12,6 @@ struct Moments {
   Matrix inputs, targets;
   std::vector<float> input_means, target_means;
   std::int64_t positions = 0;
-  /// Those of the first half of the batches, where there are targets and several batches. How far they are
-  /// from these tells how much of a fit is chance.
-  std::shared_ptr<const Moments> first_half;
 };
 
 /// What the layer should write.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "onnx/auto_pad.h"
+
 namespace pumice::pruning {
 
 Windows::Windows(const WeightLayer& layer, const Tensors& tensors)
@@ -21,10 +23,8 @@ Windows::Windows(const WeightLayer& layer, const Tensors& tensors)
     if (auto_pad.starts_with("SAME") || node.has("output_shape")) {
       const std::int64_t coarse = is_transposed_ ? axis.in : axis.out,
                          fine = is_transposed_ ? axis.out : axis.in;
-      const std::int64_t reach =
-          (coarse - 1) * axis.stride + (axis.filter - 1) * axis.dilation + 1 + extra[i];
-      const std::int64_t total = std::max<std::int64_t>(reach - fine, 0);
-      axis.pad = auto_pad == "SAME_UPPER" ? total / 2 : ceil_div(total, 2);
+      const Dim total = onnx::covered_by(coarse, axis.filter, axis.stride, axis.dilation) + extra[i] - fine;
+      axis.pad = onnx::padding_before(std::max<std::int64_t>(total.value(), 0), auto_pad).value();
     }
     axes_.insert(axes_.begin(), axis);
     input_size *= axis.in;

@@ -1,6 +1,7 @@
 // Convolutions.
 #include "base/errors.h"
 #include "base/text.h"
+#include "onnx/auto_pad.h"
 #include "onnx/operator_table.h"
 #include "onnx/operators/window.h"
 
@@ -60,12 +61,10 @@ Results lower_conv_transpose(Call& c) {
   Window& window = op.window;
   for (int i = 0; i < axes; ++i) {
     if (!wanted.empty() || auto_pad.starts_with("SAME")) {
-      const Dim full =
-          (x.dim(i + 2) - 1) * window.strides[i] + dilated(filter[i], window.dilations[i]) + extra[i];
+      const Dim full = covered_by(x.dim(i + 2), filter[i], window.strides[i], window.dilations[i]) + extra[i];
       const Dim total =
           full - (wanted.empty() ? x.dim(i + 2) * window.strides[i] : wanted[wanted.size() - axes + i]);
-      const Dim cut = c.builder.larger(total, 0);
-      window.pads_begin[i] = auto_pad == "SAME_UPPER" ? floor_div(cut, 2) : ceil_div(cut, 2);
+      window.pads_begin[i] = padding_before(c.builder.larger(total, 0), auto_pad);
       window.pads_end[i] = total - window.pads_begin[i];
     }
     window.pads_end[i] = window.pads_end[i] - extra[i];
@@ -139,11 +138,9 @@ Window sliding_window(const Call& c, Array x, const Ints& filter) {
   Window window = listed_window(c, spatial_rank(x));
   const std::string_view auto_pad = auto_pad_of(c);
   for (int i = 0; auto_pad.starts_with("SAME") && i < spatial_rank(x); ++i) {
-    const Dim size = x.dim(i + 2);
-    const Dim covered =
-        (ceil_div(size, window.strides[i]) - 1) * window.strides[i] + dilated(filter[i], window.dilations[i]);
-    const Dim total = c.builder.larger(covered - size, 0);
-    window.pads_begin[i] = auto_pad == "SAME_UPPER" ? floor_div(total, 2) : ceil_div(total, 2);
+    const Dim total =
+        c.builder.larger(same_padding(x.dim(i + 2), filter[i], window.strides[i], window.dilations[i]), 0);
+    window.pads_begin[i] = padding_before(total, auto_pad);
     window.pads_end[i] = total - window.pads_begin[i];
   }
   return window;
