@@ -72,11 +72,20 @@ class _WithWeights(torch.nn.Module):
         return tuple(result for result in self.graph(*arguments) if isinstance(result, torch.Tensor))
 
 
-def _pure_results(graph: Any, copies: Sequence[Any]) -> list[Any]:
+def _generator_states(gpus: Sequence[Any]) -> Any:
+    return torch.cat([torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)])
+
+
+def _pure_results(graph: Any, copies: Sequence[Any], device: Any) -> list[Any]:
     """Runs the graph in PyTorch. An engine only makes new tensors, so the graph may do nothing else."""
     tensors = [each for each in copies if isinstance(each, torch.Tensor)]
     before = [(tensor._version, tensor.clone()) for tensor in tensors]
-    results = list(graph(*copies))
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        generators = _generator_states(gpus)
+        results = list(graph(*copies))
+        if not torch.equal(generators, _generator_states(gpus)):
+            raise _refusal("it draws random numbers, which must come from PyTorch's generator")
     for tensor, (version, values) in zip(tensors, before, strict=True):
         if tensor._version != version or not torch.equal(tensor.nan_to_num(), values.nan_to_num()):
             raise _refusal("it changes an input or a buffer in place, as a model in training mode does")
@@ -101,7 +110,7 @@ class _Specialised:
         names = {f"input_{place}": place for place in places}
         with torch.inference_mode(False), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
             copies = [each.clone() if isinstance(each, torch.Tensor) else each for each in arguments]
-            results = _pure_results(graph, copies)
+            results = _pure_results(graph, copies, device)
             if is_open and not all(each is None or isinstance(each, torch.Tensor) for each in results):
                 raise _refusal("it returns a number, which may follow its shapes")
             path = os.path.join(folder, "graph.onnx")

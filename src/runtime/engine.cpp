@@ -1,7 +1,5 @@
 #include "pumice/engine.h"
 
-#include <random>
-
 #include "base/errors.h"
 #include "base/text.h"
 #include "engine/paged_copy.h"
@@ -66,7 +64,7 @@ EngineState::EngineState(EngineFile contents, const RunOptions& options, Widen w
   }
   if (file.extra_plans.empty()) return;
   for (std::size_t i = 0; i <= file.extra_plans.size(); ++i)
-    profiles.emplace_back(std::make_shared<const EngineState>(*this, i));
+    profiles.push_back(sharing_draws(Engine(std::make_shared<const EngineState>(*this, i))));
 }
 
 EngineState::EngineState(const EngineState& whole, std::size_t profile)
@@ -97,12 +95,17 @@ Ints EngineState::with_next_draw(Ints symbol_values) const {
   for (std::size_t i = 0; i < plan().symbols.size(); ++i) {
     const Symbol& symbol = plan().symbols[i];
     if (!is_draw_symbol(symbol)) continue;
-    static const std::uint32_t kSeedOfProcess = std::random_device()();
+    Draws& draws = *loaded_->draws;
     const std::int64_t value =
-        symbol.name == kRunSymbol ? loaded_->runs++ : options_.seed.value_or(kSeedOfProcess);
+        symbol.name == kRunSymbol ? draws.runs++ : options_.seed.value_or(draws.default_seed);
     symbol_values[i] = std::clamp(value, symbol.min, symbol.max);
   }
   return symbol_values;
+}
+
+Engine EngineState::sharing_draws(Engine stand_in) const {
+  stand_in.state().loaded_->draws = loaded_->draws;
+  return stand_in;
 }
 
 std::unique_ptr<Program> EngineState::load_segment(const Segment& segment) const {
@@ -136,13 +139,15 @@ const std::vector<std::unique_ptr<Program>>& EngineState::programs() const {
 
 Engine EngineState::wider(const std::vector<Tensor>& given, const std::string& cause) const {
   const std::lock_guard lock(loaded_->widening);
-  if (!loaded_->wider) loaded_->wider = widen_(*this, given, cause);
+  if (!loaded_->wider) loaded_->wider = sharing_draws(widen_(*this, given, cause));
   return *loaded_->wider;
 }
 
 std::optional<Engine> EngineState::roomier(const OutOfRoom& lack) const {
   const std::lock_guard lock(loaded_->widening);
-  if (!loaded_->wider && refit.with_room) loaded_->wider = refit.with_room(*this, lack);
+  if (loaded_->wider || !refit.with_room) return loaded_->wider;
+  if (const std::optional<Engine> built = refit.with_room(*this, lack))
+    loaded_->wider = sharing_draws(*built);
   return loaded_->wider;
 }
 

@@ -27,7 +27,7 @@ std::optional<Variants::Numbered> Variants::find_or_build(const EngineState& ope
   const std::lock_guard looking(looking_);
   if (engines_.empty()) first_number_ = open.file.extra_plans.size() + 1;
   const std::size_t number = engines_.empty() ? first_number_ : engines_.rbegin()->first + 1;
-  engines_.emplace(number, *built);
+  engines_.emplace(number, open.sharing_draws(*built));
   if (engines_.size() > kMostVariants) engines_.erase(engines_.begin());
   return Numbered{number, *built};
 }

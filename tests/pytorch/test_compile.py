@@ -102,9 +102,11 @@ def test_what_an_engine_cannot_do_runs_in_pytorch_with_a_warning(function, words
         compiled(function, fallback=False)(own)
 
 
-def test_random_numbers_stay_random():
-    x = torch.ones(100, device=DEVICE)
-    noisy, dropping = compiled(lambda x: x + torch.rand_like(x)), compiled(lambda x: nn.functional.dropout(x))
-    assert not torch.equal(noisy(x), noisy(x))
-    with pytest.warns(UserWarning, match="runs in PyTorch"):
-        assert not torch.equal(dropping(x), dropping(x))
+@pytest.mark.parametrize("function", [lambda x: nn.functional.dropout(x), lambda x: x + torch.rand_like(x)])
+def test_random_numbers_are_those_of_pytorchs_seed(function):
+    def two_runs(each):
+        torch.manual_seed(3)
+        return [each(torch.ones(100, device=DEVICE)) for _ in range(2)]
+
+    with pytest.warns(UserWarning, match="draws random numbers"):
+        torch.testing.assert_close(two_runs(compiled(function)), two_runs(function))
