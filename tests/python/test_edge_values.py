@@ -110,6 +110,17 @@ def test_a_hole_reaches_only_the_results_that_depend_on_it(pumice, monkeypatch, 
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.parametrize("share", [0.002, 0.1], ids=["few", "many"])
+@pytest.mark.parametrize(("shape", "pads"), [((2, 32, 61, 67), [0, 2, 1, 0]), ((1, 200, 6, 6), [1, 1, 1, 1])])
+def test_scattered_huge_values_drown_no_neighbour(pumice, shape, pads, share):
+    x = floats(*shape)
+    weights = {"w": floats(shape[1], shape[1], 3, 3, low=0.1) / shape[1], "b": floats(shape[1])}
+    model = make_model(f"c = Conv <pads = {pads}> (x, w, b) y = Relu (c)", {"x": x}, weights=weights)
+    x[:, 3][floats(shape[0], *shape[2:], low=0, seed=1) < share] = x[-1, 3, 2, 3] = 1e9
+    actual, expected = pumice.run(model, {"x": x})[0], run_in_onnx_runtime(model, {"x": x})[0]
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+
+
 def test_the_phase_of_sums_that_cancel_is_zero(pumice):
     body = "s = MatMul (x, w) a, b = Split <axis = 1> (s) q = Div (b, a) y = Atan (q)"
     x = np.float32([[1, 1], [3, 1], [np.nan, 1]])

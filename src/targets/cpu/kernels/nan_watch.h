@@ -5,6 +5,7 @@
 //   data, but x86's MAXPS and MINPS raise the "invalid" flag when they meet one, which costs nothing.
 // - Merged groups multiply their neighbours' data by zero, which makes a NaN of a NaN or an infinity.
 // - Winograd's method adds a tile's pixels and subtracts them again, so a huge one drowns the others.
+//   It mends a few such results itself.
 #pragma once
 
 #include "targets/cpu/kernels/onednn.h"

@@ -54,7 +54,7 @@ void find_pixel_peaks(const float* data, std::int64_t channels, std::int64_t pix
 /// The peak of each pixel of one image.
 struct PeakMap {
   const float* peaks;
-  std::int64_t rows, columns;
+  std::int64_t image, rows, columns;
 
   /// Of a square, which may reach into the padding.
   float peak(std::int64_t top, std::int64_t left, std::int64_t side) const {
@@ -66,25 +66,27 @@ struct PeakMap {
     return most;
   }
 
-  bool has_outlier(const TileGrid& grid) const {
+  /// False if the data is too large for any tile.
+  bool add_drowned(const TileGrid& grid, std::vector<Pixel>& drowned) const {
     const float highest = vectorised<peak_of>()(peaks, rows * columns);
-    if (!(highest <= kLargestOrdinary)) return true;
+    if (!(highest <= kLargestOrdinary)) return false;
     // In nearly all data no pixel at all is so far below the highest, which settles it.
     const auto is_low = [&](float peak) { return scale_of_peak(peak) * kOutlierRatio < highest; };
-    if (std::none_of(peaks, peaks + rows * columns, is_low)) return false;
+    if (std::none_of(peaks, peaks + rows * columns, is_low)) return true;
     for (std::int64_t row = 0; row < grid.output_rows; row += grid.tile)
       for (std::int64_t column = 0; column < grid.output_columns; column += grid.tile)
-        if (tile_has_outlier(grid, row, column)) return true;
-    return false;
+        add_drowned_of_tile(grid, row, column, drowned);
+    return true;
   }
 
-  bool tile_has_outlier(const TileGrid& grid, std::int64_t first_row, std::int64_t first_column) const {
+  void add_drowned_of_tile(const TileGrid& grid, std::int64_t first_row, std::int64_t first_column,
+                           std::vector<Pixel>& drowned) const {
     const float highest = peak(first_row - grid.top, first_column - grid.left, grid.tile + 2);
     for (std::int64_t row = first_row; row < std::min(first_row + grid.tile, grid.output_rows); ++row)
       for (std::int64_t column = first_column;
            column < std::min(first_column + grid.tile, grid.output_columns); ++column)
-        if (scale_of_peak(peak(row - grid.top, column - grid.left, 3)) * kOutlierRatio < highest) return true;
-    return false;
+        if (scale_of_peak(peak(row - grid.top, column - grid.left, 3)) * kOutlierRatio < highest)
+          drowned.push_back({image, row, column});
   }
 };
 
@@ -100,17 +102,23 @@ void watch_for_non_finite(KernelBuilder& k, const View& data) {
   });
 }
 
-void watch_for_outliers(KernelBuilder& k, const View& data, const TileGrid& grid) {
+std::function<std::vector<Pixel>()> finder_of_drowned_outputs(KernelBuilder& k, const View& data,
+                                                              const TileGrid& grid, std::int64_t most) {
   const std::int64_t channels = data.sizes[1], rows = data.sizes[2], columns = data.sizes[3];
   const View peaks = k.temporary(DataType::Float32, {data.count() / channels}, {0});
-  k.then([=, watch = k.site().nan_watch, find_peaks = vectorised<find_pixel_peaks>()] {
+  return [=, watch = k.site().nan_watch, find_peaks = vectorised<find_pixel_peaks>()] {
     parallel_for(peaks.count(), channels, [&](std::int64_t begin, std::int64_t end) {
       find_peaks(data.data<float>() + begin * channels, channels, end - begin, peaks.data<float>() + begin);
     });
-    for (std::int64_t image = 0; image < data.sizes[0]; ++image)
-      if (PeakMap{peaks.data<float>() + image * rows * columns, rows, columns}.has_outlier(grid))
-        return watch->raise_alarm();
-  });
+    std::vector<Pixel> drowned;
+    for (std::int64_t image = 0; image < data.sizes[0]; ++image) {
+      const PeakMap map{peaks.data<float>() + image * rows * columns, image, rows, columns};
+      if (map.add_drowned(grid, drowned) && std::ssize(drowned) <= most) continue;
+      watch->raise_alarm();
+      return std::vector<Pixel>();
+    }
+    return drowned;
+  };
 }
 
 }  // namespace pumice::cpu

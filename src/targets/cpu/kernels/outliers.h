@@ -6,9 +6,7 @@
 
 namespace pumice::cpu {
 
-// Each adds an action that raises the alarm of the kernel's NanWatch. The data is dense floats.
-
-/// For a NaN or an infinity.
+/// Adds an action that raises the alarm of the kernel's NanWatch for a NaN or an infinity in dense floats.
 void watch_for_non_finite(KernelBuilder& k, const View& data);
 
 /// Where a 3x3 convolution's tiles of outputs lie on its data.
@@ -19,8 +17,14 @@ struct TileGrid {
   std::int64_t output_rows = 0, output_columns = 0;
 };
 
-/// For those, and for a tile that reads a value far larger than any that one of its outputs reads. The data
-/// has its channels last.
-void watch_for_outliers(KernelBuilder& k, const View& data, const TileGrid& grid);
+struct Pixel {
+  std::int64_t image = 0, row = 0, column = 0;
+};
+
+/// Gives the function that finds, in a run, the outputs whose tile reads a value far larger than any that
+/// they read themselves. If there are over `most`, or the data is not finite, it raises the alarm and gives
+/// none. The data is dense floats, with its channels last.
+std::function<std::vector<Pixel>()> finder_of_drowned_outputs(KernelBuilder& k, const View& data,
+                                                              const TileGrid& grid, std::int64_t most);
 
 }  // namespace pumice::cpu

@@ -33,15 +33,10 @@ struct WinogradRun {
   View zeros;
 };
 
-struct TileCorner {
-  TileCorner(const View& sums, int tile, std::int64_t index) {
-    const std::int64_t across = ceil_div(sums.sizes[3], tile), down = ceil_div(sums.sizes[2], tile);
-    image = index / across / down;
-    row = index / across % down * tile;
-    column = index % across * tile;
-  }
-  std::int64_t image, row, column;
-};
+Pixel corner_of_tile(const View& sums, int tile, std::int64_t index) {
+  const std::int64_t across = ceil_div(sums.sizes[3], tile), down = ceil_div(sums.sizes[2], tile);
+  return {index / across / down, index / across % down * tile, index % across * tile};
+}
 
 /// Null outside the image.
 float* pixel_of(const View& view, std::int64_t image, std::int64_t row, std::int64_t column) {
@@ -67,16 +62,17 @@ void transform_square(auto transform, auto load, auto store) {
   }
 }
 
+/// Reads only what the `side` x `side` outputs from the corner depend on, and takes the rest as zeros.
 template <int Tile>
-void transform_patch(const WinogradRun& run, std::int64_t tile, std::int64_t slot) {
+void transform_patch(const WinogradRun& run, const Pixel& corner, int side, std::int64_t slot) {
   constexpr int kSide = Tile + 2;
   const View& data = run.operands.data;
-  const TileCorner corner(run.operands.sums, Tile, tile);
   std::array<const float*, points_of(Tile)> pixels;
   for (int i = 0; i < kSide * kSide; ++i) {
     const float* pixel =
         pixel_of(data, corner.image, corner.row + i / kSide - run.top, corner.column + i % kSide - run.left);
-    pixels[i] = pixel != nullptr ? pixel : run.zeros.data<float>();
+    const bool is_needed = std::max(i / kSide, i % kSide) < side + 2;
+    pixels[i] = pixel != nullptr && is_needed ? pixel : run.zeros.data<float>();
   }
   const std::int64_t channels = data.sizes[1], pitch = run.patches.strides[0];
   float* patch = run.patches.data<float>() + slot * channels;
@@ -92,12 +88,12 @@ void transform_patch(const WinogradRun& run, std::int64_t tile, std::int64_t slo
 }
 
 template <int Tile>
-void transform_products(const WinogradRun& run, std::int64_t tile, std::int64_t slot) {
+void transform_products(const WinogradRun& run, const Pixel& corner, int side, std::int64_t slot) {
   const View& sums = run.operands.sums;
-  const TileCorner corner(sums, Tile, tile);
-  std::array<float*, std::size_t{Tile} * Tile> pixels;
+  std::array<float*, std::size_t{Tile} * Tile> pixels{};
   for (int i = 0; i < Tile * Tile; ++i)
-    pixels[i] = pixel_of(sums, corner.image, corner.row + i / Tile, corner.column + i % Tile);
+    if (std::max(i / Tile, i % Tile) < side)
+      pixels[i] = pixel_of(sums, corner.image, corner.row + i / Tile, corner.column + i % Tile);
   const std::int64_t filters = sums.sizes[1], pitch = run.products.strides[0];
   const float* products = run.products.data<float>() + slot * filters;
   const WinogradVector floor =
@@ -246,24 +242,35 @@ void add_winograd(KernelBuilder& k, const FilterProduct& product, const Winograd
                         points_temporary(k, plan, channels),
                         points_temporary(k, plan, filters),
                         k.constant(Tensor(DataType::Float32, {std::max(channels, filters)}))};
-  watch_for_outliers(k, operands.data,
-                     {plan.tile, run.top, run.left, operands.sums.sizes[2], operands.sums.sizes[3]});
+  // Each costs a tile, and with more of them it is quicker to run the network again without this method.
+  const std::int64_t most_drowned = 2 * tiles;
+  const auto find_drowned = finder_of_drowned_outputs(
+      k, operands.data, {plan.tile, run.top, run.left, operands.sums.sizes[2], operands.sums.sizes[3]},
+      most_drowned);
   const std::function<void()> multiply = point_products(k, plan, run);
   const auto before = plan.tile == 2 ? vectorised<transform_patch<2>>() : vectorised<transform_patch<4>>();
   const auto after =
       plan.tile == 2 ? vectorised<transform_products<2>>() : vectorised<transform_products<4>>();
-  k.then([=] {
-    for (std::int64_t first = 0; first < tiles; first += plan.batch) {
+  const auto compute = [=](std::int64_t count, int side, const auto& corner_of) {
+    for (std::int64_t first = 0; first < count; first += plan.batch) {
       const auto each_tile = [&](auto transform, std::int64_t width) {
-        parallel_for(std::min(plan.batch, tiles - first), 4 * points * width,
+        parallel_for(std::min(plan.batch, count - first), 4 * points * width,
                      [&](std::int64_t begin, std::int64_t end) {
-                       for (std::int64_t slot = begin; slot < end; ++slot) transform(run, first + slot, slot);
+                       for (std::int64_t slot = begin; slot < end; ++slot)
+                         transform(run, corner_of(first + slot), side, slot);
                      });
       };
       each_tile(before, channels);
       multiply();
       each_tile(after, filters);
     }
+  };
+  k.then([=] {
+    const std::vector<Pixel> drowned = find_drowned();
+    compute(tiles, plan.tile,
+            [&](std::int64_t index) { return corner_of_tile(run.operands.sums, plan.tile, index); });
+    // In a tile of its own, an output meets none of its neighbours' data.
+    compute(std::ssize(drowned), 1, [&](std::int64_t index) { return drowned[index]; });
   });
 }
 
