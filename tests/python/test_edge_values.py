@@ -115,6 +115,8 @@ def test_a_hole_reaches_only_the_results_that_depend_on_it(pumice, monkeypatch, 
 def test_scattered_huge_values_drown_no_neighbour(pumice, shape, pads, share):
     x = floats(*shape)
     weights = {"w": floats(shape[1], shape[1], 3, 3, low=0.1) / shape[1], "b": floats(shape[1])}
+    # A result does not depend on what it reads through a pruned weight.
+    weights["w"][::2, 3, :, 1:] = 0
     model = make_model(f"c = Conv <pads = {pads}> (x, w, b) y = Relu (c)", {"x": x}, weights=weights)
     x[:, 3][floats(shape[0], *shape[2:], low=0, seed=1) < share] = x[-1, 3, 2, 3] = 1e9
     actual, expected = pumice.run(model, {"x": x})[0], run_in_onnx_runtime(model, {"x": x})[0]

@@ -25,8 +25,8 @@ const Rule kMergedGroupsRule(
 const Rule kWinogradRule(
     "cpu-winograd",
     "A dense 3x3 convolution of stride 1 runs by Winograd's method, in FP32, where a cost model says that "
-    "the multiplications saved outweigh the transforms and the larger weights. A run whose data has a NaN, "
-    "an infinity or a value that dwarfs its neighbours is done again without.");
+    "the multiplications saved outweigh the transforms and the larger weights. A tile whose data has a NaN, "
+    "an infinity or a value that dwarfs its neighbours is computed again directly.");
 const Rule kInt8Rule(
     "cpu-int8",
     "The CPU multiplies in INT8 where the data has one 8-bit scale and the weights are constant, "

@@ -1,11 +1,9 @@
-// Three fast kernels are right only for ordinary data, so a run that meets any other is done again without
+// Two fast kernels are right only for ordinary data, so a run that meets any other is done again without
 // them:
 //
 // - oneDNN's ReLU and clip turn a NaN into a number. Looking for one beforehand would cost a pass over the
 //   data, but x86's MAXPS and MINPS raise the "invalid" flag when they meet one, which costs nothing.
 // - Merged groups multiply their neighbours' data by zero, which makes a NaN of a NaN or an infinity.
-// - Winograd's method adds a tile's pixels and subtracts them again, so a huge one drowns the others.
-//   It mends a few such results itself.
 #pragma once
 
 #include "targets/cpu/kernels/onednn.h"

@@ -43,50 +43,43 @@ float peak_of(const float* values, std::int64_t count) {
   return std::bit_cast<float>(larger(two, HalfOfPeakBits{two[1], two[0], two[3], two[2]})[0]);
 }
 
-/// Zeros have no scale of their own, so an error in a result of zeros is judged against 1.
-float scale_of_peak(float peak) { return peak == 0 ? 1 : peak; }
-
-void find_pixel_peaks(const float* data, std::int64_t channels, std::int64_t pixels, float* peaks) {
-  for (std::int64_t pixel = 0; pixel < pixels; ++pixel)
-    peaks[pixel] = peak_of(data + pixel * channels, channels);
+/// A pixel's scale is its peak. Zeros have no scale of their own, so an error in a result of zeros is judged
+/// against 1.
+void find_pixel_scales(const float* data, std::int64_t channels, std::int64_t pixels, float* scales) {
+  for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
+    const float peak = peak_of(data + pixel * channels, channels);
+    scales[pixel] = peak == 0 ? 1 : std::isnan(peak) ? std::numeric_limits<float>::infinity() : peak;
+  }
 }
 
-/// The peak of each pixel of one image.
-struct PeakMap {
-  const float* peaks;
+/// The scale of each pixel of one image.
+struct ScaleMap {
+  const float* scales;
   std::int64_t image, rows, columns;
 
   /// Of a square, which may reach into the padding.
-  float peak(std::int64_t top, std::int64_t left, std::int64_t side) const {
-    float most = 0;
+  bool has_outlier(std::int64_t top, std::int64_t left, std::int64_t side) const {
+    float lowest = kLargestOrdinary;
+    float highest = 0;
     for (std::int64_t row = std::max<std::int64_t>(top, 0); row < std::min(top + side, rows); ++row)
       for (std::int64_t column = std::max<std::int64_t>(left, 0); column < std::min(left + side, columns);
-           ++column)
-        most = std::max(most, peaks[row * columns + column]);
-    return most;
+           ++column) {
+        lowest = std::min(lowest, scales[row * columns + column]);
+        highest = std::max(highest, scales[row * columns + column]);
+      }
+    return highest > std::min(lowest * kOutlierRatio, kLargestOrdinary);
   }
 
-  /// False if the data is too large for any tile.
-  bool add_drowned(const TileGrid& grid, std::vector<Pixel>& drowned) const {
-    const float highest = vectorised<peak_of>()(peaks, rows * columns);
-    if (!(highest <= kLargestOrdinary)) return false;
-    // In nearly all data no pixel at all is so far below the highest, which settles it.
-    const auto is_low = [&](float peak) { return scale_of_peak(peak) * kOutlierRatio < highest; };
-    if (std::none_of(peaks, peaks + rows * columns, is_low)) return true;
-    for (std::int64_t row = 0; row < grid.output_rows; row += grid.tile)
-      for (std::int64_t column = 0; column < grid.output_columns; column += grid.tile)
-        add_drowned_of_tile(grid, row, column, drowned);
-    return true;
-  }
-
-  void add_drowned_of_tile(const TileGrid& grid, std::int64_t first_row, std::int64_t first_column,
-                           std::vector<Pixel>& drowned) const {
-    const float highest = peak(first_row - grid.top, first_column - grid.left, grid.tile + 2);
-    for (std::int64_t row = first_row; row < std::min(first_row + grid.tile, grid.output_rows); ++row)
-      for (std::int64_t column = first_column;
-           column < std::min(first_column + grid.tile, grid.output_columns); ++column)
-        if (scale_of_peak(peak(row - grid.top, column - grid.left, 3)) * kOutlierRatio < highest)
-          drowned.push_back({image, row, column});
+  void add_spoiled(const TileGrid& grid, std::vector<Pixel>& spoiled) const {
+    // Nearly all images have no outlier as a whole, which settles it.
+    if (!has_outlier(0, 0, std::max(rows, columns))) return;
+    for (std::int64_t top = 0; top < grid.output_rows; top += grid.tile)
+      for (std::int64_t left = 0; left < grid.output_columns; left += grid.tile) {
+        if (!has_outlier(top - grid.top, left - grid.left, grid.tile + 2)) continue;
+        for (std::int64_t row = top; row < std::min(top + grid.tile, grid.output_rows); ++row)
+          for (std::int64_t column = left; column < std::min(left + grid.tile, grid.output_columns); ++column)
+            spoiled.push_back({image, row, column});
+      }
   }
 };
 
@@ -102,22 +95,19 @@ void watch_for_non_finite(KernelBuilder& k, const View& data) {
   });
 }
 
-std::function<std::vector<Pixel>()> finder_of_drowned_outputs(KernelBuilder& k, const View& data,
-                                                              const TileGrid& grid, std::int64_t most) {
+std::function<std::vector<Pixel>()> finder_of_spoiled_outputs(KernelBuilder& k, const View& data,
+                                                              const TileGrid& grid) {
   const std::int64_t channels = data.sizes[1], rows = data.sizes[2], columns = data.sizes[3];
-  const View peaks = k.temporary(DataType::Float32, {data.count() / channels}, {0});
-  return [=, watch = k.site().nan_watch, find_peaks = vectorised<find_pixel_peaks>()] {
-    parallel_for(peaks.count(), channels, [&](std::int64_t begin, std::int64_t end) {
-      find_peaks(data.data<float>() + begin * channels, channels, end - begin, peaks.data<float>() + begin);
+  const View scales = k.temporary(DataType::Float32, {data.count() / channels}, {0});
+  return [=, find_scales = vectorised<find_pixel_scales>()] {
+    parallel_for(scales.count(), channels, [&](std::int64_t begin, std::int64_t end) {
+      find_scales(data.data<float>() + begin * channels, channels, end - begin, scales.data<float>() + begin);
     });
-    std::vector<Pixel> drowned;
-    for (std::int64_t image = 0; image < data.sizes[0]; ++image) {
-      const PeakMap map{peaks.data<float>() + image * rows * columns, image, rows, columns};
-      if (map.add_drowned(grid, drowned) && std::ssize(drowned) <= most) continue;
-      watch->raise_alarm();
-      return std::vector<Pixel>();
-    }
-    return drowned;
+    std::vector<Pixel> spoiled;
+    for (std::int64_t image = 0; image < data.sizes[0]; ++image)
+      ScaleMap{scales.data<float>() + image * rows * columns, image, rows, columns}.add_spoiled(grid,
+                                                                                                spoiled);
+    return spoiled;
   };
 }
 

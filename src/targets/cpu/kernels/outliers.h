@@ -21,10 +21,9 @@ struct Pixel {
   std::int64_t image = 0, row = 0, column = 0;
 };
 
-/// Gives the function that finds, in a run, the outputs whose tile reads a value far larger than any that
-/// they read themselves. If there are over `most`, or the data is not finite, it raises the alarm and gives
-/// none. The data is dense floats, with its channels last.
-std::function<std::vector<Pixel>()> finder_of_drowned_outputs(KernelBuilder& k, const View& data,
-                                                              const TileGrid& grid, std::int64_t most);
+/// Gives the function that finds, in a run, the outputs of each tile that reads a NaN, an infinity, or a
+/// pixel far larger than another. The data is dense floats, with its channels last.
+std::function<std::vector<Pixel>()> finder_of_spoiled_outputs(KernelBuilder& k, const View& data,
+                                                              const TileGrid& grid);
 
 }  // namespace pumice::cpu

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/vectorised.h"
+#include "targets/cpu/kernels/direct_pixels.h"
 #include "targets/cpu/kernels/outliers.h"
 #include "targets/cpu/kernels/winograd_transforms.h"
 #include "targets/cpu/loops/parallel.h"
@@ -33,16 +34,15 @@ struct WinogradRun {
   View zeros;
 };
 
-Pixel corner_of_tile(const View& sums, int tile, std::int64_t index) {
-  const std::int64_t across = ceil_div(sums.sizes[3], tile), down = ceil_div(sums.sizes[2], tile);
-  return {index / across / down, index / across % down * tile, index % across * tile};
-}
-
-/// Null outside the image.
-float* pixel_of(const View& view, std::int64_t image, std::int64_t row, std::int64_t column) {
-  if (row < 0 || row >= view.sizes[2] || column < 0 || column >= view.sizes[3]) return nullptr;
-  return view.data<float>() + image * view.strides[0] + row * view.strides[2] + column * view.strides[3];
-}
+struct TileCorner {
+  TileCorner(const View& sums, int tile, std::int64_t index) {
+    const std::int64_t across = ceil_div(sums.sizes[3], tile), down = ceil_div(sums.sizes[2], tile);
+    image = index / across / down;
+    row = index / across % down * tile;
+    column = index % across * tile;
+  }
+  std::int64_t image, row, column;
+};
 
 /// Down the columns of an In x In square, then along the Out rows that gives.
 template <int In, int Out>
@@ -62,17 +62,16 @@ void transform_square(auto transform, auto load, auto store) {
   }
 }
 
-/// Reads only what the `side` x `side` outputs from the corner depend on, and takes the rest as zeros.
 template <int Tile>
-void transform_patch(const WinogradRun& run, const Pixel& corner, int side, std::int64_t slot) {
+void transform_patch(const WinogradRun& run, std::int64_t tile, std::int64_t slot) {
   constexpr int kSide = Tile + 2;
   const View& data = run.operands.data;
+  const TileCorner corner(run.operands.sums, Tile, tile);
   std::array<const float*, points_of(Tile)> pixels;
   for (int i = 0; i < kSide * kSide; ++i) {
     const float* pixel =
         pixel_of(data, corner.image, corner.row + i / kSide - run.top, corner.column + i % kSide - run.left);
-    const bool is_needed = std::max(i / kSide, i % kSide) < side + 2;
-    pixels[i] = pixel != nullptr && is_needed ? pixel : run.zeros.data<float>();
+    pixels[i] = pixel != nullptr ? pixel : run.zeros.data<float>();
   }
   const std::int64_t channels = data.sizes[1], pitch = run.patches.strides[0];
   float* patch = run.patches.data<float>() + slot * channels;
@@ -88,12 +87,12 @@ void transform_patch(const WinogradRun& run, const Pixel& corner, int side, std:
 }
 
 template <int Tile>
-void transform_products(const WinogradRun& run, const Pixel& corner, int side, std::int64_t slot) {
+void transform_products(const WinogradRun& run, std::int64_t tile, std::int64_t slot) {
   const View& sums = run.operands.sums;
-  std::array<float*, std::size_t{Tile} * Tile> pixels{};
+  const TileCorner corner(sums, Tile, tile);
+  std::array<float*, std::size_t{Tile} * Tile> pixels;
   for (int i = 0; i < Tile * Tile; ++i)
-    if (std::max(i / Tile, i % Tile) < side)
-      pixels[i] = pixel_of(sums, corner.image, corner.row + i / Tile, corner.column + i % Tile);
+    pixels[i] = pixel_of(sums, corner.image, corner.row + i / Tile, corner.column + i % Tile);
   const std::int64_t filters = sums.sizes[1], pitch = run.products.strides[0];
   const float* products = run.products.data<float>() + slot * filters;
   const WinogradVector floor =
@@ -213,7 +212,7 @@ std::int64_t tiles_at_a_time(const FilterProduct& product, int tile) {
 std::optional<WinogradPlan> plan_winograd(const KernelBuilder& k, const FilterProduct& product) {
   const onednn::Geometry& g = product.geometry;
   if (g.filter != Ints{3, 3} || g.strides != Ints{1, 1} || g.dilations != Ints{1, 1} || g.groups != 1 ||
-      k.constant_input(1) == nullptr || k.site().nan_watch == nullptr ||
+      k.constant_input(1) == nullptr ||
       std::min(product.group_channels(), product.filters()) < kWinogradLanes)
     return std::nullopt;
   const int tile = winograd_cycles(product, 4) < winograd_cycles(product, 2) ? 4 : 2;
@@ -242,35 +241,28 @@ void add_winograd(KernelBuilder& k, const FilterProduct& product, const Winograd
                         points_temporary(k, plan, channels),
                         points_temporary(k, plan, filters),
                         k.constant(Tensor(DataType::Float32, {std::max(channels, filters)}))};
-  // Each costs a tile, and with more of them it is quicker to run the network again without this method.
-  const std::int64_t most_drowned = 2 * tiles;
-  const auto find_drowned = finder_of_drowned_outputs(
-      k, operands.data, {plan.tile, run.top, run.left, operands.sums.sizes[2], operands.sums.sizes[3]},
-      most_drowned);
   const std::function<void()> multiply = point_products(k, plan, run);
   const auto before = plan.tile == 2 ? vectorised<transform_patch<2>>() : vectorised<transform_patch<4>>();
   const auto after =
       plan.tile == 2 ? vectorised<transform_products<2>>() : vectorised<transform_products<4>>();
-  const auto compute = [=](std::int64_t count, int side, const auto& corner_of) {
-    for (std::int64_t first = 0; first < count; first += plan.batch) {
+  k.then([=] {
+    for (std::int64_t first = 0; first < tiles; first += plan.batch) {
       const auto each_tile = [&](auto transform, std::int64_t width) {
-        parallel_for(std::min(plan.batch, count - first), 4 * points * width,
+        parallel_for(std::min(plan.batch, tiles - first), 4 * points * width,
                      [&](std::int64_t begin, std::int64_t end) {
-                       for (std::int64_t slot = begin; slot < end; ++slot)
-                         transform(run, corner_of(first + slot), side, slot);
+                       for (std::int64_t slot = begin; slot < end; ++slot) transform(run, first + slot, slot);
                      });
       };
       each_tile(before, channels);
       multiply();
       each_tile(after, filters);
     }
-  };
-  k.then([=] {
-    const std::vector<Pixel> drowned = find_drowned();
-    compute(tiles, plan.tile,
-            [&](std::int64_t index) { return corner_of_tile(run.operands.sums, plan.tile, index); });
-    // In a tile of its own, an output meets none of its neighbours' data.
-    compute(std::ssize(drowned), 1, [&](std::int64_t index) { return drowned[index]; });
+  });
+  const TileGrid grid{plan.tile, run.top, run.left, operands.sums.sizes[2], operands.sums.sizes[3]};
+  k.then([operands, grid, find_spoiled = finder_of_spoiled_outputs(k, operands.data, grid),
+          weights = k.constant_input(1), type = k.graph().type(k.node().inputs[1])] {
+    const std::vector<Pixel> spoiled = find_spoiled();
+    if (!spoiled.empty()) compute_directly(operands, grid, decode(*weights, type), spoiled);
   });
 }
 

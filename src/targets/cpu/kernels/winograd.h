@@ -4,6 +4,8 @@
 //   tile = A^T [ sum over channels of (G filter G^T) * (B^T patch B) ] A
 //
 // The sums are a matrix product for each of the (m + 2)^2 points, which oneDNN runs as a 1x1 convolution.
+// It adds a tile's pixels and subtracts them again, so a huge one drowns the others. Such tiles are then
+// computed directly.
 #pragma once
 
 #include "targets/cpu/kernels/filter_product.h"
@@ -19,7 +21,7 @@ struct WinogradPlan {
   std::shared_ptr<onednn::Convolution> product;
 };
 
-/// Nothing unless the method applies, and is estimated to be faster, and the kernel has a NanWatch.
+/// Nothing unless the method applies, and is estimated to be faster.
 std::optional<WinogradPlan> plan_winograd(const KernelBuilder& k, const FilterProduct& product);
 
 /// Plain dense floats, with channels last.
@@ -27,6 +29,12 @@ struct WinogradOperands {
   View data, bias, sums;
   bool applies_relu = false;
 };
+
+/// Null outside the image.
+inline float* pixel_of(const View& view, std::int64_t image, std::int64_t row, std::int64_t column) {
+  if (row < 0 || row >= view.sizes[2] || column < 0 || column >= view.sizes[3]) return nullptr;
+  return view.data<float>() + image * view.strides[0] + row * view.strides[2] + column * view.strides[3];
+}
 
 void add_winograd(KernelBuilder& k, const FilterProduct& product, const WinogradPlan& plan,
                   const WinogradOperands& operands);
