@@ -28,7 +28,7 @@ struct RunOptions {
   int threads = 0;  ///< CPU threads. 0 is as built.
   int gpu = 0;      ///< As numbered by list_devices().
   /// For the model's random operators. The n-th runs of engines with one seed draw the same numbers. Without
-  /// it, each engine picks a seed of its own.
+  /// it, each run picks a seed of its own.
   std::optional<std::uint32_t> seed;
 };
 

@@ -1,5 +1,7 @@
 #include "pumice/engine.h"
 
+#include <random>
+
 #include "base/errors.h"
 #include "base/text.h"
 #include "engine/paged_copy.h"
@@ -50,6 +52,13 @@ EngineFile file_of_profile(const EngineFile& whole, std::size_t index) {
           .metadata = whole.metadata};
 }
 
+/// A default seed is never kept, because forked processes would share it.
+std::uint32_t seed_of_run(const RunOptions& options) {
+  if (options.seed) return *options.seed;
+  thread_local std::random_device entropy;
+  return entropy();
+}
+
 }  // namespace
 
 EngineState::EngineState(EngineFile contents, const RunOptions& options, Widen widen, Refit refit)
@@ -95,16 +104,14 @@ Ints EngineState::with_next_draw(Ints symbol_values) const {
   for (std::size_t i = 0; i < plan().symbols.size(); ++i) {
     const Symbol& symbol = plan().symbols[i];
     if (!is_draw_symbol(symbol)) continue;
-    Draws& draws = *loaded_->draws;
-    const std::int64_t value =
-        symbol.name == kRunSymbol ? draws.runs++ : options_.seed.value_or(draws.default_seed);
+    const std::int64_t value = symbol.name == kRunSymbol ? (*loaded_->runs)++ : seed_of_run(options_);
     symbol_values[i] = std::clamp(value, symbol.min, symbol.max);
   }
   return symbol_values;
 }
 
 Engine EngineState::sharing_draws(Engine stand_in) const {
-  stand_in.state().loaded_->draws = loaded_->draws;
+  stand_in.state().loaded_->runs = loaded_->runs;
   return stand_in;
 }
 

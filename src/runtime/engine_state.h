@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <mutex>
-#include <random>
 
 #include "base/source_files.h"
 #include "engine/engine_file.h"
@@ -30,8 +29,7 @@ class EngineState {
   const std::vector<std::unique_ptr<Program>>& programs() const;
   /// Counts a run, and sets the symbols that its random numbers are drawn from.
   Ints with_next_draw(Ints symbol_values) const;
-  /// Gives `stand_in`, which has not run yet, this engine's seed and count of runs, so that it repeats no
-  /// draw.
+  /// Gives `stand_in`, which has not run yet, this engine's count of runs, so that it repeats no draw.
   Engine sharing_draws(Engine stand_in) const;
 
   /// The first profile that takes inputs of these shapes. If there are several, it is an error that none
@@ -59,15 +57,9 @@ class EngineState {
   std::vector<Engine> profiles;
 
  private:
-  struct Draws {
-    /// Each engine has its own, or else two models in one process would draw the same noise.
-    std::uint32_t default_seed = std::random_device()();
-    std::atomic<std::int64_t> runs = 0;
-  };
-
   /// What is made on demand. An engine shares it with its first profile.
   struct Loaded {
-    std::shared_ptr<Draws> draws = std::make_shared<Draws>();
+    std::shared_ptr<std::atomic<std::int64_t>> runs = std::make_shared<std::atomic<std::int64_t>>(0);
     std::mutex loading, widening;
     std::vector<std::unique_ptr<Program>> programs;
     std::optional<Engine> wider;

@@ -1,5 +1,7 @@
 """What a model's random operators draw from one run of an engine to the next."""
 
+import multiprocessing
+
 import numpy as np
 import onnx.parser
 import pytest
@@ -26,6 +28,18 @@ def test_each_run_draws_anew_and_a_seed_repeats_them_all(tmp_path):
 
 def test_engines_with_no_seed_draw_different_numbers():
     assert not np.isin(three_runs(pumice.build(MODEL)), three_runs(pumice.build(MODEL))).any()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_draws_other_numbers_than_its_parent():
+    engine = pumice.build(MODEL, device="cpu")
+    three_runs(engine)
+    forking = multiprocessing.get_context("fork")
+    results = forking.Queue()
+    child = forking.Process(target=lambda: results.put(three_runs(engine)), daemon=True)
+    child.start()
+    assert not np.array_equal(results.get(timeout=60), three_runs(engine))
+    child.join()
 
 
 @pytest.mark.parametrize(
