@@ -34,15 +34,10 @@ struct WinogradRun {
   View zeros;
 };
 
-struct TileCorner {
-  TileCorner(const View& sums, int tile, std::int64_t index) {
-    const std::int64_t across = ceil_div(sums.sizes[3], tile), down = ceil_div(sums.sizes[2], tile);
-    image = index / across / down;
-    row = index / across % down * tile;
-    column = index % across * tile;
-  }
-  std::int64_t image, row, column;
-};
+Pixel corner_of_tile(const View& sums, int tile, std::int64_t index) {
+  const std::int64_t across = ceil_div(sums.sizes[3], tile), down = ceil_div(sums.sizes[2], tile);
+  return {index / across / down, index / across % down * tile, index % across * tile};
+}
 
 /// Down the columns of an In x In square, then along the Out rows that gives.
 template <int In, int Out>
@@ -66,7 +61,7 @@ template <int Tile>
 void transform_patch(const WinogradRun& run, std::int64_t tile, std::int64_t slot) {
   constexpr int kSide = Tile + 2;
   const View& data = run.operands.data;
-  const TileCorner corner(run.operands.sums, Tile, tile);
+  const Pixel corner = corner_of_tile(run.operands.sums, Tile, tile);
   std::array<const float*, points_of(Tile)> pixels;
   for (int i = 0; i < kSide * kSide; ++i) {
     const float* pixel =
@@ -89,7 +84,7 @@ void transform_patch(const WinogradRun& run, std::int64_t tile, std::int64_t slo
 template <int Tile>
 void transform_products(const WinogradRun& run, std::int64_t tile, std::int64_t slot) {
   const View& sums = run.operands.sums;
-  const TileCorner corner(sums, Tile, tile);
+  const Pixel corner = corner_of_tile(sums, Tile, tile);
   std::array<float*, std::size_t{Tile} * Tile> pixels;
   for (int i = 0; i < Tile * Tile; ++i)
     pixels[i] = pixel_of(sums, corner.image, corner.row + i / Tile, corner.column + i % Tile);

@@ -4,8 +4,8 @@
 //   tile = A^T [ sum over channels of (G filter G^T) * (B^T patch B) ] A
 //
 // The sums are a matrix product for each of the (m + 2)^2 points, which oneDNN runs as a 1x1 convolution.
-// It adds a tile's pixels and subtracts them again, so a huge one drowns the others. Such tiles are then
-// computed directly.
+// The method adds a tile's pixels and subtracts them again, so a huge one drowns the others. Such tiles are
+// then computed directly.
 #pragma once
 
 #include "targets/cpu/kernels/filter_product.h"
