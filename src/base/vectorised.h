@@ -21,14 +21,23 @@ struct VectorVariants<Function> {
 #endif
 };
 
-/// `Function`, with all that it calls inlined, for the widest vectors of this processor.
-template <auto Function>
-auto vectorised() -> decltype(Function) {
+/// How many floats the widest vectors of this processor hold.
+inline int vector_floats() {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq"))
-    return VectorVariants<Function>::avx512;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return VectorVariants<Function>::avx2;
+    return 16;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 8;
+#endif
+  return 4;
+}
+
+/// `Function`, with all that it calls inlined, for those vectors. Each width may have a function of its own.
+template <auto Function, auto ForEight = Function, auto ForSixteen = Function>
+auto vectorised() -> decltype(Function) {
+#if defined(__x86_64__)
+  if (vector_floats() == 16) return VectorVariants<ForSixteen>::avx512;
+  if (vector_floats() == 8) return VectorVariants<ForEight>::avx2;
 #endif
   return VectorVariants<Function>::baseline;
 }

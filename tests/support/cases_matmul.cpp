@@ -77,6 +77,7 @@ void add_attentions(Cases& cases) {
   cases.real("attention_many_keys", attention({1, 1, 3, 301, 16, 16}));
   cases.real("attention_one_key", attention({1, 2, 70, 1, 32, 32}));
   cases.real("attention_mask_for_each_key", attention({3, 2, 9, 11, 32, 32}, {3, 1, 1, 11}));
+  cases.real("attention_many_queries_one_mask", attention({2, 2, 41, 203, 24, 19}, {2, 1, 1, 203}));
   cases.real("attention_causal", [](GraphBuilder& g) -> Values {
     constexpr std::int64_t kLength = 135;
     // Each query sees itself and later keys, so that whole blocks of keys at the start are hidden.

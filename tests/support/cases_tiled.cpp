@@ -78,10 +78,10 @@ void add_half_attentions(Cases& cases) {
     }).precisions = {precision};
   }
   add("hidden_nan", [](GraphBuilder& g) -> Values {
-    const Tensor keys = random_tensor(DataType::Float32, {1, 1, 9, 8}, 1), mask(DataType::Float32, {9});
+    const Tensor keys = random_tensor(DataType::Float32, {1, 1, 19, 8}, 1), mask(DataType::Float32, {19});
     keys.elements<float>()[4 * 8L] = std::numeric_limits<float>::quiet_NaN();
     mask.elements<float>()[4] = -std::numeric_limits<float>::infinity();
-    const ValueId x = g.input({1, 1, 9, 8}, DataType::Float16);
+    const ValueId x = g.input({1, 1, 19, 8}, DataType::Float16);
     return {g.node(Attention{0.5F}, {x, g.constant(keys.cast(DataType::Float16)), x, g.constant(mask)})};
   });
   add("unaligned", [](GraphBuilder& g) -> Values {

@@ -36,10 +36,7 @@ void softmax_of_block(const float* from, float* to, std::int64_t rows, std::int6
     subtract_row_maximum(from + row * length, to + row * length, length);
   const std::int64_t count = rows * length;
 #pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) {
-    const float power = vector_math::floored_exp(to[i]);
-    to[i] = vector_math::keep_nan(to[i], to[i] < -86 ? 0 : power);
-  }
+  for (std::int64_t i = 0; i < count; ++i) to[i] = vector_math::softmax_weight(to[i]);
   for (float* row = to; row < to + count; row += length) {
     const float factor = 1 / sum_over_row(row, length, [](float x) { return x; });
 #pragma omp simd

@@ -105,6 +105,12 @@ inline float floored_exp(float x) {
   return 2 * split.mantissa * power_of_two(split.power - 1);
 }
 
+/// e^x for an x of 0 or less, or 0 where that is next to nothing.
+inline float softmax_weight(float x) {
+  const SplitExp split = split_exp(x);
+  return x < -86 ? 0 : split.mantissa * power_of_two(split.power);
+}
+
 inline float exp(float x) {
   const SplitExp split = split_exp(clamp_bits(x, -104, 89));
   const std::int32_t half = split.power >> 1;
