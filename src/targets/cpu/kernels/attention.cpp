@@ -39,19 +39,19 @@ struct AttentionKernel {
     const std::int64_t blocks = ceil_div(vectors, std::min(QueryBlock::kMostVectors, query_count() / lanes));
     const auto attend = vectorised<attend_in_lanes<4>, attend_in_lanes<8>, attend_in_lanes<16>>();
     const View key_rows = keys.view.transposed({0, 1, 3, 2});
-    parallel_for(heads() * blocks, query_count() / blocks * key_count() * key_size(),
-                 [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t i = begin; i < end; ++i) {
-                     const std::int64_t head = i / blocks, first = i % blocks * vectors / blocks;
-                     const std::int64_t own = (i % blocks + 1) * vectors / blocks - first;
-                     const std::int64_t row = std::min(first * lanes, query_count() - own * lanes);
-                     attend({rows_of_head(queries.view, head, row), rows_of_head(key_rows, head),
-                             rows_of_head(values.view, head),
-                             mask ? rows_of_head(*mask, head, row) : StridedMatrix{},
-                             rows_of_head(result.view, head, row), own, key_count(), key_size(),
-                             values.view.sizes[3], first * lanes - row, op});
-                   }
-                 });
+    parallel_for(
+        heads() * blocks, query_count() / blocks * key_count() * key_size(),
+        [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t i = begin; i < end; ++i) {
+            const std::int64_t head = i / blocks, first = i % blocks * vectors / blocks;
+            const std::int64_t own = (i % blocks + 1) * vectors / blocks - first;
+            const std::int64_t row = std::min(first * lanes, query_count() - own * lanes);
+            attend({rows_of_head(queries.view, head, row), rows_of_head(key_rows, head),
+                    rows_of_head(values.view, head), mask ? rows_of_head(*mask, head, row) : StridedMatrix{},
+                    rows_of_head(result.view, head, row), own, key_count(), key_size(), values.view.sizes[3],
+                    first * lanes - row, op});
+          }
+        });
   }
 
   void run_in_rows() const {
@@ -94,12 +94,14 @@ void add_kernel(KernelBuilder& k, const Attention& op) {
   k.set_name("blocked attention");
   const View& output = k.output();
   if (k.site().inputs[2].count() == 0) return k.map(ExprBuilder().finish(0), {}, output);
-  AttentionKernel attention{readable_stack(k, k.input(0)), readable_stack(k, k.input(1).transposed({0, 1, 3, 2})),
+  AttentionKernel attention{readable_stack(k, k.input(0)),
+                            readable_stack(k, k.input(1).transposed({0, 1, 3, 2})),
                             readable_stack(k, k.input(2))};
   attention.op = op;
   if (k.node().inputs.size() > 3)
-    attention.mask = readable_mask(k, {output.sizes[0], output.sizes[1], output.sizes[2], attention.key_count()},
-                                   attention.fills_vectors());
+    attention.mask =
+        readable_mask(k, {output.sizes[0], output.sizes[1], output.sizes[2], attention.key_count()},
+                      attention.fills_vectors());
   const auto attend_into = [&](const View& result) {
     attention.result = *MatrixStack::of(result);
     k.then([attention] { attention.fills_vectors() ? attention.run_in_lanes() : attention.run_in_rows(); });

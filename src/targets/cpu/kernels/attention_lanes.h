@@ -95,15 +95,16 @@ class QueryLanes {
 
   void take_keys(std::int64_t first, std::int64_t count) {
     const StridedMatrix &keys = block_.keys, &values = block_.values;
-    multiply<kRowsAtOnce>({&keys.at(first, 0), keys.row_stride, keys.column_stride}, queries_, 0, count,
-                          block_.key_size,
-                          [scores = scores_, scale = block_.op.scale](std::int64_t key, int index, const Vector& sum) {
-                            vector_of(scores[key], index) = sum * scale;
-                          });
+    multiply<kRowsAtOnce>(
+        {&keys.at(first, 0), keys.row_stride, keys.column_stride}, queries_, 0, count, block_.key_size,
+        [scores = scores_, scale = block_.op.scale](std::int64_t key, int index, const Vector& sum) {
+          vector_of(scores[key], index) = sum * scale;
+        });
     if (block_.mask.data != nullptr) add_mask(first, count);
     alignas(Vector) Row factors = weigh(count);
     multiply<kRowsAtOnce>({&values.at(first, 0), values.column_stride, values.row_stride}, scores_, 0,
-                          block_.value_size, count, [&, sums = sums_](std::int64_t row, int index, const Vector& sum) {
+                          block_.value_size, count,
+                          [&, sums = sums_](std::int64_t row, int index, const Vector& sum) {
                             Vector& total = vector_of(sums[row], index);
                             total = total * vector_of(factors, index) + sum;
                           });

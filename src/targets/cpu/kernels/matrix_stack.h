@@ -24,7 +24,9 @@ struct MatrixStack {
     return std::nullopt;
   }
 
-  float* start(std::int64_t index) const { return view.data<float>() + offset_of(view, view.rank() - 2, index); }
+  float* start(std::int64_t index) const {
+    return view.data<float>() + offset_of(view, view.rank() - 2, index);
+  }
   onednn::Matrix matrix(std::int64_t index) const { return {start(index), pitch, transposed}; }
 };
 
