@@ -14,13 +14,17 @@ struct GroupStatistics {
   // The pixels that a block reads side by side.
   static constexpr int kRows = P::kThreads / kVectors, kPitch = kVectors * P::kLanes;
 
+  // A team adds up one group's terms. The teams are small, so that all groups' loads are on their way at
+  // once.
+  static constexpr int kTeam = P::kGroups * 32 <= P::kThreads ? 32 : P::kGroups * 16 <= P::kThreads ? 16 : 4;
+  static constexpr int kOwnChannels = (kChannels + P::kThreads - 1) / P::kThreads;
+
   struct Moments {
     float sum = 0, squares = 0;
   };
 
   const P& p;
   const u32 image = blockIdx.x / p.parts, part = blockIdx.x % p.parts;
-  const int lane = threadIdx.x % 32;
   Moments* const of_threads = reinterpret_cast<Moments*>(shared_memory());
 
   DEVICE float origin_of(int group) const {
@@ -58,51 +62,83 @@ struct GroupStatistics {
     for (int l = 0; l < P::kLanes; ++l) of_threads[row * kPitch + channel + l] = moments[l];
   }
 
-  // A warp adds up `count` terms.
-  DEVICE Moments total_of(int count, auto&& term_at) const {
-    Moments total;
-    for (int i = lane; i < count; i += 32) {
-      const Moments term = term_at(i);
-      total.sum += term.sum;
-      total.squares += term.squares;
+  // The first thread of each group's team is given the sum of the group's `count` terms.
+  DEVICE void add_up_groups(int count, auto&& term_at, auto&& take) const {
+    constexpr int kAtOnce = 8;
+    for (int first_group = 0; first_group < P::kGroups; first_group += P::kThreads / kTeam) {
+      const int wanted = first_group + threadIdx.x / kTeam, group = minimum(wanted, P::kGroups - 1);
+      Moments total;
+#pragma unroll 1
+      for (int first = threadIdx.x % kTeam; first < count; first += kAtOnce * kTeam) {
+        Moments terms[kAtOnce];
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) terms[i] = term_at(group, minimum(first + i * kTeam, count - 1));
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          if (first + i * kTeam >= count) continue;
+          total.sum += terms[i].sum;
+          total.squares += terms[i].squares;
+        }
+      }
+      total = {team_sum<kTeam>(total.sum), team_sum<kTeam>(total.squares)};
+      if (wanted == group && threadIdx.x % kTeam == 0) take(group, total);
     }
-    return {team_sum<32>(total.sum), team_sum<32>(total.squares)};
   }
 
-  DEVICE void finish_group(int group, Moments total) const {
-    const float count = float(p.pixels) * P::kGroupChannels;
-    const float distance = P::kSubtractsMean ? total.sum / count : 0;
-    const float inverse = 1 / sqrtf(maximum(total.squares / count - distance * distance, 0.0f) + p.epsilon);
-    const float mean = origin_of(group) + distance;
-    for (int channel = group * P::kGroupChannels + lane; channel < (group + 1) * P::kGroupChannels;
-         channel += 32) {
-      const float factor = inverse * p.scales[channel];
-      p.set_factor(image, channel, factor);
-      p.set_offset(image, channel, fmaf(-mean, factor, p.biases[channel]));
-    }
-  }
+  DEVICE static int own_channel(int i) { return minimum<int>(threadIdx.x + i * P::kThreads, kChannels - 1); }
 
   DEVICE void run() const {
+    // What the last step needs is fetched early, so that no block waits for it.
+    float scales[kOwnChannels], biases[kOwnChannels], origins[kOwnChannels];
+#pragma unroll
+    for (int i = 0; i < kOwnChannels; ++i) {
+      scales[i] = p.scales[own_channel(i)];
+      biases[i] = p.biases[own_channel(i)];
+    }
     wait_for_previous_kernel();
     sum_channels();
+#pragma unroll
+    for (int i = 0; i < kOwnChannels; ++i) origins[i] = origin_of(own_channel(i) / P::kGroupChannels);
     __syncthreads();
+
+    Moments* const of_groups = of_threads + P::kThreads * P::kLanes;
     Words<4>* const of_parts = p.partial_sums + u64(image) * P::kGroups * u32(p.parts);
-    for (int group = threadIdx.x / 32; group < P::kGroups; group += P::kThreads / 32) {
-      const Moments total = total_of(kRows * P::kGroupChannels, [&](int i) {
-        return of_threads[i / P::kGroupChannels * kPitch + group * P::kGroupChannels + i % P::kGroupChannels];
-      });
-      if (u32(p.parts) == 1)
-        finish_group(group, total);
-      else if (lane == 0)
-        of_parts[group * u32(p.parts) + part] = {__float_as_uint(total.sum), __float_as_uint(total.squares)};
+    add_up_groups(
+        kRows * P::kGroupChannels,
+        [&](int group, int i) {
+          return of_threads[i / P::kGroupChannels * kPitch + group * P::kGroupChannels +
+                            i % P::kGroupChannels];
+        },
+        [&](int group, Moments total) {
+          if (u32(p.parts) == 1)
+            of_groups[group] = total;
+          else
+            of_parts[group * u32(p.parts) + part] = {__float_as_uint(total.sum),
+                                                     __float_as_uint(total.squares)};
+        });
+    if (u32(p.parts) > 1) {
+      if (!is_last_to_arrive(p.arrivals + image, u32(p.parts))) return;
+      add_up_groups(
+          u32(p.parts),
+          [&](int group, int i) {
+            const Words<4> words = load_from_l2(of_parts + group * u32(p.parts) + i);
+            return Moments{__uint_as_float(words.word[0]), __uint_as_float(words.word[1])};
+          },
+          [&](int group, Moments total) { of_groups[group] = total; });
     }
-    if (u32(p.parts) == 1) return;
-    if (!is_last_to_arrive(p.arrivals + image, u32(p.parts))) return;
-    for (int group = threadIdx.x / 32; group < P::kGroups; group += P::kThreads / 32)
-      finish_group(group, total_of(u32(p.parts), [&](int i) {
-                     const Words<4> words = load_from_l2(of_parts + group * u32(p.parts) + i);
-                     return Moments{__uint_as_float(words.word[0]), __uint_as_float(words.word[1])};
-                   }));
+    __syncthreads();
+
+    const float count = float(p.pixels) * P::kGroupChannels;
+#pragma unroll
+    for (int i = 0; i < kOwnChannels; ++i) {
+      if (threadIdx.x + i * P::kThreads >= kChannels) break;
+      const Moments total = of_groups[own_channel(i) / P::kGroupChannels];
+      const float distance = P::kSubtractsMean ? total.sum / count : 0;
+      const float factor =
+          scales[i] / sqrtf(maximum(total.squares / count - distance * distance, 0.0f) + p.epsilon);
+      p.set_factor(image, own_channel(i), factor);
+      p.set_offset(image, own_channel(i), fmaf(-(origins[i] + distance), factor, biases[i]));
+    }
   }
 };
 

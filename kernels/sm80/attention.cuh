@@ -97,10 +97,11 @@ struct Attention {
 #pragma unroll
     for (int tile = 0; tile < kRowTiles; ++tile) {
       softmax.mask_tile(scores[tile], tile, start, own);
-      if (float factors[2]; softmax.weigh_tile(scores[tile], tile, factors)) {
+      if (float factors[2]; softmax.raise_for_tile(scores[tile], tile, factors)) {
         softmax.scale_sums(2 * tile, factors[0]);
         softmax.scale_sums(2 * tile + 1, factors[1]);
       }
+      softmax.weigh_tile(scores[tile], tile);
     }
     if constexpr (kSame<Element, float>)
       add_floats(scores, values, count);

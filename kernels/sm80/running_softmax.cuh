@@ -160,10 +160,25 @@ struct RunningSoftmax {
     }
   }
 
-  // Turns masked scores into weights, in their place. If it gives true, the sums so far must be multiplied by
-  // `factors` before these weights add to them.
+  // It is false only if raise_for_tile() has nothing to do. Positive floats compare as their bits
+  // do, and Hopper takes the largest of three integers in one instruction.
   template <int Groups>
-  DEVICE bool weigh_tile(u32 (&scores)[Groups][4], int tile, float (&factors)[2]) {
+  DEVICE bool may_raise(const u32 (&scores)[Groups][4]) const {
+    bool may = false;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      int most = 0;
+#pragma unroll
+      for (int i = 0; i < Groups; ++i)
+        most = maximum(maximum(most, int(scores[i][2 * h])), int(scores[i][2 * h + 1]));
+      may |= !((__uint_as_float(most) - largest[h]) * full_slope() <= kHeadroom);
+    }
+    return __any_sync(~0u, may);
+  }
+
+  // If it gives true, the sums so far must be multiplied by `factors` before this tile's weights add to them.
+  template <int Groups>
+  DEVICE bool raise_for_tile(const u32 (&scores)[Groups][4], int tile, float (&factors)[2]) {
     float most[2];
     bool is_too_large = false;
 #pragma unroll
@@ -181,6 +196,12 @@ struct RunningSoftmax {
 #pragma unroll
       for (int h = 0; h < 2; ++h) factors[h] = raise_largest(2 * tile + h, team_max<4>(most[h]));
     }
+    return raises;
+  }
+
+  // Turns masked scores into weights, in their place.
+  template <int Groups>
+  DEVICE void weigh_tile(u32 (&scores)[Groups][4], int tile) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float slope = slope_of(2 * tile + h), shift = shift_of(2 * tile + h);
@@ -192,7 +213,6 @@ struct RunningSoftmax {
         score = __float_as_uint(weight);
       }
     }
-    return raises;
   }
 
   // As operand A of the second product, in 16 bits.

@@ -180,7 +180,8 @@ struct Attention {
     pin(scores);
     shared.keys.release(key_slot);
     softmax.mask_tile(scores, 0, start, own);
-    softmax.weigh_tile(scores, 0, factors);
+    softmax.raise_for_tile(scores, 0, factors);
+    softmax.weigh_tile(scores, 0);
     softmax.pack_weights(weights, scores);
     if (count > 1) shared.keys.wait(key_slot);
 #pragma unroll 1
@@ -193,7 +194,8 @@ struct Attention {
       pin(scores);
       shared.keys.release(key_slot);
       softmax.mask_tile(scores, 0, start + tile * P::kKeyTile, own);
-      const bool raised = softmax.weigh_tile(scores, 0, factors);
+      const bool raised = softmax.may_raise(scores) && softmax.raise_for_tile(scores, 0, factors);
+      softmax.weigh_tile(scores, 0);
       // ptxas would move the exponentials below the wait for the sums, unless a branch before that needed
       // them. No total is negative.
       if (tile + 1 < count && !(softmax.totals[0] + softmax.totals[1] < 0)) shared.keys.wait(key_slot);
@@ -262,7 +264,7 @@ DEVICE void attend(const P& p) {
     give_up_registers<P::kConsumers == 2 ? 40 : 32>();
     if (warp == 0) attention.produce();
   } else {
-    take_registers<P::kConsumers == 2 ? 232 : 160>();
+    take_registers<P::kConsumers == 2 ? 232 : P::kConsumers == 3 ? 160 : 112>();
     attention.consume(warp / 4 - 1);
   }
 }

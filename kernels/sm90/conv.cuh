@@ -1,7 +1,7 @@
 // Implicit-GEMM convolution for Hopper, channels last: TF32, and FP16, BF16, INT8 and FP8, dense and 2:4.
 //
-// With two consumer warpgroups it is persistent, one block to a multiprocessor. With one it makes a single
-// tile and is small enough to wait, its weights loaded, beside the kernel before: that is for batch 1.
+// It may be persistent, one block to a multiprocessor. Or each block makes a single tile, and is mostly small
+// enough to wait, its weights loaded, beside the kernel before: that is for batch 1.
 #pragma once
 
 #include "sm90/direct_output.cuh"
@@ -20,19 +20,19 @@ DEVICE void convolve(const P& p) {
   Pipeline<P> pipeline{p, pipeline_barriers, shared_address(shared_memory())};
   Output output{p, pipeline, output_barriers};
   const int warp = uniform_warp();
-  if constexpr (P::kConsumers == 1) {
-    if (warp < 4)
-      pipeline.consume(0, output);
+  if constexpr (!P::kPersistent) {
+    if (warp < 4 * P::kConsumers)
+      pipeline.consume(P::kConsumers == 1 ? 0 : warp / 4, output);
     else if (elect_one())
       pipeline.produce();
   } else if (warp < 4) {
-    give_up_registers<40>();
+    give_up_registers<P::kSkipsPadding ? 56 : 40>();
     if (warp == 0 && elect_one())
       pipeline.produce();
     else if ((warp == 1 || warp == 2) && elect_one())
       output.assist(warp - 1);
   } else {
-    take_registers<232>();
+    take_registers<P::kSkipsPadding ? 224 : 232>();
     pipeline.consume(warp / 4 - 1, output);
   }
 }

@@ -13,7 +13,7 @@ template <class P>
 struct DirectOutput {
   using Element = typename P::Element;
   static constexpr int kGroups = P::kTilePixels / 8, kOwnGroups = (kGroups + P::kSplits - 1) / P::kSplits;
-  static constexpr int kGroupBytes = P::kBlocks * 128 * 16;
+  static constexpr int kGroupBytes = P::kTileChannels / 64 * 128 * 16;
 
   struct Barriers {
     Barrier received;
@@ -21,17 +21,21 @@ struct DirectOutput {
     DEVICE void init(int i) {
       if (P::kSplits == 1 || i > 0) return;
       received.init(1);
-      received.arrive_expecting((kGroups - Pipeline<P>::part() + P::kSplits - 1) / P::kSplits * P::kSplits *
+      received.arrive_expecting((kGroups - TileSteps<P>::part() + P::kSplits - 1) / P::kSplits * P::kSplits *
                                 kGroupBytes);
     }
   };
   struct Prepared {
     int channel;
-    u32 first_pixel, end;
+    u32 first_pixel, end, group_pitch;
+    // How many of this thread's two columns of a strip lie inside the image.
+    int columns;
     ChannelConstants<P> constants;
     OutputBatch<P, P::kBatchPixels> batch;
 
-    DEVICE u32 pixel_of(int i) const { return first_pixel + i / 2 * 8 * P::kSplits + i % 2; }
+    DEVICE u32 pixel_of(int i) const {
+      return i % 2 < columns ? first_pixel + i / 2 * P::kSplits * group_pitch + i % 2 : end;
+    }
   };
 
   const P& p;
@@ -43,10 +47,14 @@ struct DirectOutput {
   // The first operands arrive while the main loop runs.
   DEVICE Prepared prepare(const Tile& tile, int consumer) const {
     const int channel = Pipeline<P>::first_channel(tile, consumer) + threadIdx.x % 128 / 4 * P::kLanes;
-    const u32 run_start = tile.run * p.run_pixels;
+    const u32 run_start = tile.run * p.run_pixels, pitch = P::kStrips ? u32(p.out_width) : 8;
+    const u32 tile_start = P::kStrips ? tile.row * pitch : tile.pixel;
+    const int column = (P::kStrips ? tile.pixel : 0) + threadIdx.x % 4 * 2;
     Prepared at{channel,
-                run_start + tile.pixel + Pipeline<P>::part() * 8 + threadIdx.x % 4 * 2,
-                run_start + minimum<u32>(p.run_pixels, tile.pixel + P::kTilePixels),
+                run_start + tile_start + TileSteps<P>::part() * pitch + column,
+                run_start + minimum<u32>(p.run_pixels, tile_start + kGroups * pitch),
+                pitch,
+                P::kStrips ? int(pitch) - column : 2,
                 {p, channel}};
     wait_for_previous_kernel();
     at.batch.load(p, channel, at.end, [&](int i) { return at.pixel_of(i); });
@@ -59,13 +67,13 @@ struct DirectOutput {
   }
 
   // Leaves this block's groups, summed in a fixed order, at the start of `d`.
-  DEVICE void exchange(typename Pipeline<P>::Sums& d) {
+  DEVICE void exchange(typename Pipeline<P>::Sums& d, int first_block) {
 #pragma unroll
     for (int group = 0; group < kGroups; ++group)
 #pragma unroll
       for (int b = 0; b < P::kBlocks; ++b)
-        send_words(group % P::kSplits, inbox(Pipeline<P>::part(), group / P::kSplits, b), &d[b][4 * group],
-                   bar.received);
+        send_words(group % P::kSplits, inbox(TileSteps<P>::part(), group / P::kSplits, first_block + b),
+                   &d[b][4 * group], bar.received);
     bar.received.wait_for_cluster(0);
 #pragma unroll
     for (int group = 0; group < kOwnGroups; ++group)
@@ -74,15 +82,15 @@ struct DirectOutput {
 #pragma unroll
         for (int sender = 0; sender < P::kSplits; ++sender) {
           u32 words[4];
-          load_words(words, inbox(sender, group, b));
+          load_words(words, inbox(sender, group, first_block + b));
 #pragma unroll
           for (int i = 0; i < 4; ++i)
             d[b][4 * group + i] = sender ? add_sums<Element>(d[b][4 * group + i], words[i]) : words[i];
         }
   }
 
-  DEVICE void finish(typename Pipeline<P>::Sums& d, Prepared& at, const Tile&, int) {
-    if constexpr (P::kSplits > 1) exchange(d);
+  DEVICE void finish(typename Pipeline<P>::Sums& d, Prepared& at, const Tile&, int consumer) {
+    if constexpr (P::kSplits > 1) exchange(d, Pipeline<P>::first_block(consumer));
 #pragma unroll
     for (int first = 0; first < 2 * kOwnGroups; first += P::kBatchPixels) {
       auto pixel_of = [&](int i) { return at.pixel_of(first + i); };

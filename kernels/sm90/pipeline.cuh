@@ -18,17 +18,11 @@
 #pragma once
 
 #include "generic/input_scaling.cuh"
-#include "generic/output_batch.cuh"
-#include "ptx/hopper.cuh"
+#include "sm90/pixel_walk.cuh"
 
 namespace sm90 {
 
 constexpr int kMaxRing = 12;
-
-// In a strip, `pixel` is the first column.
-struct Tile {
-  int channel_tile, pixel, run, row = 0;
-};
 
 template <class... Sets>
 DEVICE void start_block(Sets&... barriers) {
@@ -72,10 +66,7 @@ struct Pipeline {
   DEVICE u32 stage_address(int i) const { return memory + P::kResidentBytes + i * p.stage_bytes; }
   DEVICE u32 end_address() const { return stage_address(p.stages); }
 
-  // The blocks of a cluster split one tile's reduction.
-  DEVICE static u32 part() { return blockIdx.x % P::kSplits; }
-  DEVICE int first_step() const { return part() * p.steps / P::kSplits; }
-  DEVICE int steps() const { return (part() + 1) * p.steps / P::kSplits - first_step(); }
+  DEVICE int steps_of(const Tile& tile) const { return TileSteps<P>(p, tile).count; }
 
   // In ping-pong the two consumers take alternate tiles; otherwise they share each tile's channels.
   DEVICE static int first_tile(int consumer) {
@@ -104,51 +95,9 @@ struct Pipeline {
       return {int(index % p.channel_tiles), int(place) * P::kTilePixels, int(run)};
   }
 
-  DEVICE const char* weights_of(const Tile& tile) const {
-    return p.weights + (u64(tile.channel_tile) * p.steps + first_step()) * P::kWeightBytes;
+  DEVICE const char* weights_of(const Tile& tile, int step) const {
+    return p.weights + (u64(tile.channel_tile) * p.steps + step) * P::kWeightBytes;
   }
-
-  DEVICE static int first_fetched() { return P::kPaired ? blockIdx.x % 2 * (P::kTilePixels / 2) : 0; }
-
-  // The pixels of one tile, step after step: channels fastest, then taps, then the shortcut's channels.
-  struct PixelWalk {
-    const P& p;
-    int pixel, first_channel, out_x, out_y, image, step, channel_step, tap_x, tap_y;
-
-    DEVICE PixelWalk(const P& p, const Tile& tile, u32 step)
-        : p(p), pixel(tile.pixel + first_fetched()), step(step) {
-      const u32 row = u32(pixel) / p.out_width, tap = step / p.channel_steps;
-      first_channel =
-          first_input_chunk(p, tile.channel_tile * P::kTileChannels) * (16 / sizeof(typename P::Element));
-      out_x = u32(pixel) % p.out_width, out_y = row % p.out_height, image = tile.run + row / p.out_height;
-      if constexpr (P::kStrips) out_x = tile.pixel, out_y = tile.row, image = tile.run;
-      channel_step = step % p.channel_steps, tap_x = tap % p.taps_x, tap_y = tap / p.taps_x;
-    }
-
-    DEVICE void load_next(u32 to, Barrier& loaded) {
-      constexpr int kStepChannels = P::kRowBytes / sizeof(typename P::Element);
-      if constexpr (P::kHasShortcut) {
-        if (const int past = step++ - p.main_steps; past >= 0)
-          return load_im2col<P::kPaired>(to, p.shortcut, past * kStepChannels, out_x * p.shortcut_stride_x,
-                                         out_y * p.shortcut_stride_y, image, 0, 0, loaded);
-      }
-      const int channel = first_channel + channel_step++ * kStepChannels;
-      if constexpr (P::kPointwise) {
-        load_box<P::kPaired>(to, p.input, channel, pixel, 0, loaded);
-      } else {
-        if constexpr (P::kStrips)
-          load_box(to, p.input, channel, out_x - p.pad_x + tap_x * p.dilation_x, out_y - p.pad_y, image,
-                   loaded);
-        else
-          load_im2col<P::kPaired>(to, p.input, channel, out_x * p.stride_x - p.pad_x,
-                                  out_y * p.stride_y - p.pad_y, image, tap_x * p.dilation_x,
-                                  tap_y * p.dilation_y, loaded);
-        if (u32(channel_step) < p.channel_steps) return;
-        channel_step = 0;
-        if (u32(++tap_x) == p.taps_x) tap_x = 0, ++tap_y;
-      }
-    }
-  };
 
   DEVICE void load_weights(int stage, const char* from) {
     constexpr int kBytes = P::kResidentBytes > 0 ? 0 : P::kWeightBytes;
@@ -210,30 +159,31 @@ struct Pipeline {
     if constexpr (P::kHasShortcut) prefetch(p.shortcut);
     // Weights do not depend on the kernel before, so the first ones are fetched while it ends.
     Tile tile = tile_at(first_tile(0));
-    int early = minimum<int>(p.stages, steps());
-    for (int i = 0; i < early; ++i) load_weights(i, weights_of(tile) + i * P::kWeightBytes);
+    int early = minimum<int>(p.stages, steps_of(tile));
+    PixelWalk<P> ahead(p, tile, {p, tile});
+    for (int i = 0; i < early; ++i, ahead.next()) load_weights(i, weights_of(tile, ahead.step));
     if constexpr (P::kResidentBytes > 0) {
-      bar.resident.arrive_expecting(steps() * P::kWeightBytes);
-      load_bytes(memory, weights_of(tile), steps() * P::kWeightBytes, bar.resident);
-    } else if ((tile.pixel | tile.run | tile.row) == 0 && early < steps()) {
-      prefetch_to_l2(weights_of(tile) + early * P::kWeightBytes,
-                     minimum((steps() - early) * P::kWeightBytes, 1 << 18));
+      bar.resident.arrive_expecting(p.steps * P::kWeightBytes);
+      load_bytes(memory, weights_of(tile, 0), p.steps * P::kWeightBytes, bar.resident);
+    } else if ((tile.pixel | tile.run | tile.row) == 0 && early < steps_of(tile)) {
+      prefetch_to_l2(weights_of(tile, ahead.step),
+                     minimum((steps_of(tile) - early) * P::kWeightBytes, 1 << 18));
     }
 
     Ring stage{p.stages};
     for (int index = first_tile(0); index < end; index += gridDim.x, tile = tile_at(index), early = 0) {
-      PixelWalk pixels(p, tile, first_step());
-      const char* weights = weights_of(tile);
+      const TileSteps<P> steps(p, tile);
+      PixelWalk<P> walk(p, tile, steps);
+      const char* weights = weights_of(tile, 0);
       if (early > 0) wait_for_previous_kernel();
 #pragma unroll 1
-      for (int step = 0; step < steps(); ++step, weights += P::kWeightBytes, stage.next()) {
+      for (int step = 0; step < steps.count; ++step, walk.next(), stage.next()) {
         if (step >= early) {
           bar.consumed[stage.index].wait(stage.lap ^ 1);
-          load_weights(stage.index, weights);
+          load_weights(stage.index, weights + u64(walk.step) * P::kWeightBytes);
         }
-        pixels.load_next(stage_address(stage.index) + P::kPixelOffset + first_fetched() * P::kRowBytes,
-                         bar.loaded[stage.index]);
-        if constexpr (P::kScalesInput) load_factors(stage.index, tile, first_step() + step);
+        walk.load(stage_address(stage.index) + P::kPixelOffset, bar.loaded[stage.index]);
+        if constexpr (P::kScalesInput) load_factors(stage.index, tile, walk.step);
       }
     }
     // The other block's consumers must find these barriers still here.
@@ -307,18 +257,19 @@ struct Pipeline {
   }
 
   DEVICE void multiply(Sums& d, Ring& stage, const Tile& tile, int consumer) {
+    const int steps = steps_of(tile);
     if constexpr (P::kPromotedSteps == 0) {
-      multiply_steps(d, stage, tile, consumer, 0, steps(), true);
+      multiply_steps(d, stage, tile, consumer, 0, steps, true);
     } else {
       // wgmma keeps only 14 bits of its FP8 sums, so every few steps they are added to true FP32 ones.
       constexpr int kRegisters = P::kTilePixels / 2;
 #pragma unroll
       for (int i = 0; i < P::kBlocks * kRegisters; ++i) d[i / kRegisters][i % kRegisters] = 0;
 #pragma unroll 1
-      for (int first = 0; first < steps(); first += P::kPromotedSteps) {
+      for (int first = 0; first < steps; first += P::kPromotedSteps) {
         Sums part;
         define_sums(part);
-        const int left = steps() - first;
+        const int left = steps - first;
         multiply_steps(part, stage, tile, consumer, first, minimum(left, P::kPromotedSteps),
                        left <= P::kPromotedSteps);
 #pragma unroll
@@ -333,7 +284,7 @@ struct Pipeline {
   DEVICE void consume(int consumer, auto& output) {
     Ring stage{p.stages};
     u32 turn = consumer ^ 1;
-    if (P::kPingPong && consumer == 1) stage.skip(steps());
+    if (P::kPingPong && consumer == 1) stage.skip(steps_of(tile_at(first_tile(0))));
     if constexpr (P::kResidentBytes > 0) bar.resident.wait(0);
     for (int index = first_tile(consumer); index < end; index += tile_step(), turn ^= 1) {
       const Tile tile = tile_at(index);
@@ -343,7 +294,7 @@ struct Pipeline {
       // Without turns, a consumer more than a lap ahead would mistake an old phase for its own.
       if (P::kPingPong) bar.turn[consumer].wait(turn);
       multiply(d, stage, tile, consumer);
-      if (P::kPingPong) stage.skip(steps());
+      if (P::kPingPong) stage.skip(steps_of(tile_at(index + gridDim.x)));
       output.finish(d, prepared, tile, consumer);
     }
   }

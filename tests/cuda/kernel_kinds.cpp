@@ -11,6 +11,8 @@ namespace {
 
 /// A count of 1 often leaves out a whole step, such as that of a cluster.
 const std::regex kSize("[0-9]{2,}|[2-9]");
+/// It changes only how many stages there are.
+const std::regex kDepth(" deep");
 
 cuda::Schedule as_planned(const KernelKind& kind, const cuda::Target& target) {
   const auto plan = kind.fuses_most ? schedule_with_widest_fusion : schedule_for;
@@ -38,7 +40,8 @@ std::map<std::string, KernelKind> kernel_kinds(const cuda::Target& target) {
     for (kind.job = 0; kind.job < planned.jobs.size(); ++kind.job) {
       const cuda::Job& job = planned.jobs[kind.job];
       for (kind.candidate = 0; kind.candidate < job.candidates.size(); ++kind.candidate) {
-        const std::string label = std::regex_replace(job.candidates[kind.candidate].label, kSize, "N");
+        const std::string label = std::regex_replace(
+            std::regex_replace(job.candidates[kind.candidate].label, kSize, "N"), kDepth, "");
         kinds.emplace(fmt::format("{} in {}", label, job.layer.precision), kind);
       }
     }

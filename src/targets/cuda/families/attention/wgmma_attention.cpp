@@ -79,7 +79,7 @@ struct WarpgroupTiling {
   bool fits_registers(const AttentionProblem& problem) const {
     const std::int64_t registers =
         key_tile * 3 / 4 + round_up(problem.value_size(), 8) / 2 + (problem.mask && !problem.spans ? 40 : 30);
-    return registers <= (consumers == 3 ? 160 : 232);
+    return registers <= (consumers == 4 ? 112 : consumers == 3 ? 160 : 232);
   }
 };
 
@@ -109,7 +109,7 @@ KernelCall write_wgmma_attention(const AttentionProblem& problem, const Warpgrou
 double wgmma_attention_us(const AttentionProblem& problem, const WarpgroupTiling& tiling,
                           const Storage& storage, const Target& target) {
   // The constants are fitted to an H100.
-  constexpr double kCyclesToStart = 3000, kCyclesForTask = 800, kWeighingCycles = 5.3, kCyclesForTile = 270;
+  constexpr double kCyclesToStart = 3000, kCyclesForTask = 800, kWeighingCycles = 5, kCyclesForTile = 270;
   const auto tiles = static_cast<double>(ceil_div(storage.optimum(problem.keys), tiling.key_tile));
   const double products = 64.0 * tiling.key_tile *
                           static_cast<double>(round_up(problem.key_size(), 16) + problem.value_size()) /
@@ -140,7 +140,7 @@ std::vector<Candidate> wgmma_attentions(const AttentionProblem& problem, const S
         fitted > 64 && fitted <= kLongestKeyTile)
       key_tiles.insert(static_cast<int>(fitted));
   std::vector<Candidate> candidates;
-  for (const int consumers : {1, 2, 3}) {
+  for (const int consumers : {1, 2, 3, 4}) {
     for (const int key_tile : key_tiles) {
       WarpgroupTiling tiling{consumers, key_tile};
       const bool is_too_wide = (consumers > 1 && storage.most(problem.queries) <= tiling.queries() - 64) ||
@@ -151,8 +151,13 @@ std::vector<Candidate> wgmma_attentions(const AttentionProblem& problem, const S
                tiling.stage_bytes(problem);
       };
       if (stages() < 2) tiling.query_buffers = 1;
+      if (stages() < 2) continue;
       tiling.stages = std::min(stages(), kMostStages);
-      if (tiling.stages < 2) continue;
+      // What a block with one task leaves unused lets the kernels before and after run beside it.
+      if (storage.most(tiling.tasks(problem)) <= target.multiprocessors) {
+        tiling.stages = static_cast<int>(
+            std::clamp<std::int64_t>(ceil_div(storage.most(problem.keys), key_tile), 1, tiling.stages));
+      }
       candidates.push_back({.label = fmt::format("wgmma attention {}x{}", tiling.queries(), key_tile),
                             .estimated_us = wgmma_attention_us(problem, tiling, storage, target),
                             .write = [=, blocks = target.multiprocessors](Storage& into) {

@@ -71,6 +71,7 @@ NormTerms add_statistics(Lowering& lowering, const Node& node) {
                                                   std::max<std::int64_t>(storage.optimum(shape[0]), 1),
                                               storage.optimum(pixels) / (threads / vectors * kLeastLoads)),
                                      1, kMostParts);
+  const int shared_bytes = 8 * (threads * lanes + static_cast<int>(type.shape[1].value()));
   const LayerNorm& norm = *node.as<LayerNorm>();
   KernelWriter writer(storage, "generic/group_statistics.cuh");
   writer.constant("kThreads", threads);
@@ -97,7 +98,7 @@ NormTerms add_statistics(Lowering& lowering, const Node& node) {
   layer.operation = "Reduce";
   lowering.add_kernel(std::move(layer), "group statistics",
                       writer.finish("  find_group_statistics(p);",
-                                    {shape[0] * parts, threads, 8 * threads * lanes, 1024 / threads}));
+                                    {shape[0] * parts, threads, shared_bytes, 1024 / threads}));
   return terms;
 }
 

@@ -1,7 +1,8 @@
-// The configurations of kernels/sm90/conv.cuh that can run a problem, and their modelled times.
+// The configurations of kernels/sm90/conv.cuh that can run a problem.
 #include <fmt/core.h>
 
-#include <cmath>
+#include <bit>
+#include <set>
 
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"
 
@@ -30,65 +31,18 @@ bool can_stack_taps(const ConvProblem& problem) {
   return problem.y.taps > 1 && problem.y.taps <= 7 && problem.y.stride == 1 && !problem.shortcut;
 }
 
-double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, const Storage& storage,
-                         const Target& target) {
-  const double load_cycles = 1.2 * target.load_cycles;
-  const double products = tiling.stacked_taps * tiling.tile_blocks() * tiling.weight_row_bytes() / 32.0;
-  const double loaded = (tiling.resident ? 0 : tiling.weight_bytes()) +
-                        static_cast<double>(tiling.loaded_pixels(problem) * tiling.row_bytes);
-  const double scaled = problem.scaling ? 2.2 * tiling.pixels * tiling.row_bytes : 0;
-  const double read = products * (2048 + tiling.pixels * (tiling.sparse ? 64 : 32)) + scaled;
-  // The copy engine gathers a pixel at a time, and is slower where pixels overlap.
-  const bool overlaps =
-      storage.optimum(problem.input.pixel_pitch) < problem.input.channels * tiling.element_bytes;
-  const double rows =
-      static_cast<double>(tiling.loaded_pixels(problem)) * (overlaps                                  ? 5
-                                                            : problem.is_pointwise() || tiling.strips ? 1
-                                                                                                      : 2.2);
-  const bool drains = tiling.sparse || tiling.stacked_taps > 1;
-  const double step =
-      std::max({products * tiling.pixels / 2, (read + loaded / 2) / target.shared_rate,
-                loaded / target.copy_engine_rate,
-                (drains ? load_cycles / tiling.stages : 1.25 * load_cycles / std::max(tiling.stages - 1, 1)),
-                rows}) +
-      (drains && tiling.team != Team::Cooperative ? 110 : 30) + (problem.scaling ? 60 : 0);
-  const double main = step * std::ceil(static_cast<double>(tiling.steps(problem)) / tiling.splits);
-  const double results = tiling.tile_channels() * tiling.pixels * (tiling.pools ? 0.5 : 1);
-  // Without staging, a thread waits for memory once for each 32 words of operands after its first.
-  const double waits =
-      tiling.staged
-          ? 0
-          : std::max(0.0, tiling.own_groups() * problem.epilogue.operand_words(2 * tiling.blocks) / 16.0 - 1);
-  const double finish =
-      results * (problem.epilogue.instructions() + (tiling.staged ? 1 : 2 + 12.0 / tiling.blocks)) / 100 /
-          tiling.splits +
-      200 + waits * load_cycles;
-  const double each = std::ceil(static_cast<double>(storage.optimum(tiling.tiles(problem))) * tiling.splits /
-                                static_cast<double>(tiling.most_blocks(problem, target)));
-
-  double cycles = load_cycles + static_cast<double>(tiling.resident_bytes(problem)) / target.copy_engine_rate;
-  if (tiling.team == Team::PingPong)
-    cycles += (each - 1) * std::max(main, (main + finish) / 2) + main + finish + 1200;
-  else if (tiling.team == Team::Cooperative)
-    cycles += each * (main + std::max(finish * 0.7, results * tiling.result_bytes / tiling.sums_per_result /
-                                                        (tiling.slots > 2 ? 48 : 32))) +
-              1200;
-  else
-    cycles += (each > 2 ? each : (each + 1) / 2) * main +
-              (each > 2 ? std::ceil(each / 2) : 1) * (finish + (tiling.splits > 1 ? 700 + results / 8 : 0)) +
-              std::floor((each - 1) / 2) * load_cycles;
-  if (tiling.team != Team::Solo) cycles *= kSlowingUnderLoad;
-  return target.time_us({cycles, problem.traffic_bytes(storage, tiling.sparse), Work::Overlap::Most});
-}
-
 std::string wgmma_label(const WgmmaTiling& tiling) {
   std::string label = fmt::format("{} {}x{}x{} {}", tiling.sparse ? "wgmma.sp" : "wgmma",
                                   tiling.tile_channels(), tiling.pixels, tiling.step_channels(),
                                   tiling.team == Team::PingPong ? "ping-pong"
                                   : tiling.team == Team::Solo   ? "solo"
+                                  : tiling.team == Team::Duo    ? "duo"
                                                                 : "cooperative");
   if (tiling.stacked_taps > 1)
     label += tiling.strips ? fmt::format(" strips of {} taps", tiling.stacked_taps) : " stacked";
+  if (tiling.strips && tiling.stacked_taps == 1) label += " strips";
+  if (tiling.skips_padding) label += " skipping";
+  if (tiling.deep) label += " deep";
   if (tiling.resident) label += " resident";
   if (tiling.paired) label += " paired";
   if (tiling.pools) label += " pooled";
@@ -105,9 +59,9 @@ class WgmmaSearch {
   void try_persistent(WgmmaTiling tiling) {
     complete(tiling);
     tiling.staged = can_stage_output(problem_->epilogue) && tiling.blocks >= tiling.sums_per_result;
-    if (tiling.strips && !tiling.staged) return;
+    if (tiling.pools && !tiling.staged) return;
     try_rings(tiling);
-    if (tiling.stacked_taps == 1 && problem_->groups == 1 && tiling.channel_tiles(*problem_) % 2 == 0 &&
+    if (!tiling.stays_in_images() && problem_->groups == 1 && tiling.channel_tiles(*problem_) % 2 == 0 &&
         storage_.optimum(tiling.tiles(*problem_)) >= target_.multiprocessors) {
       WgmmaTiling paired = tiling;
       paired.paired = true;
@@ -115,7 +69,8 @@ class WgmmaSearch {
     }
     // Resident weights must serve a few tiles, and leave few multiprocessors idle.
     tiling.resident = true;
-    if (storage_.optimum(tiling.tiles(*problem_)) >= std::int64_t{3} * target_.multiprocessors &&
+    if (!tiling.skips_padding &&
+        storage_.optimum(tiling.tiles(*problem_)) >= std::int64_t{3} * target_.multiprocessors &&
         tiling.channel_tiles(*problem_) <= 16 && tiling.most_blocks(*problem_, target_) > 0)
       try_rings(tiling);
   }
@@ -135,17 +90,40 @@ class WgmmaSearch {
     offer(tiling, target_.shared_bytes - kBarrierBytes);
   }
 
-  void try_solo(int pixels) {
-    WgmmaTiling tiling{Team::Solo, 1, pixels};
-    complete(tiling);
-    const std::int64_t tiles = storage_.optimum(tiling.tiles(*problem_));
-    for (const int splits : {1, 2, 4, 8}) {
-      const std::int64_t most_blocks = std::int64_t{splits == 1 ? 4 : 2} * target_.multiprocessors;
-      if (tiles * splits > most_blocks || (splits > 1 && tiling.steps(*problem_) < std::int64_t{2} * splits))
-        return;
+  /// For blocks that each make one tile. Tiles that just fill the GPU are best, so they come in many sizes.
+  void try_single(WgmmaTiling tiling) {
+    static constexpr int kPixels[] = {8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 160, 192, 256};
+    for (const int splits : {1, 2, 3, 4, 8}) {
       tiling.splits = splits;
-      offer(tiling, target_.shared_bytes / 2 - 2 * kBarrierBytes);
+      int fitting = 0;
+      for (const int pixels : kPixels) {
+        tiling.pixels = pixels;
+        complete(tiling);
+        // Each part needs a step, whatever it skips, and is not worth having for one tap.
+        const std::int64_t steps =
+            tiling.skips_padding ? tiling.channel_steps(*problem_) : tiling.steps(*problem_);
+        if (splits > 1 && steps * std::min(tiling.stacked_taps, 2) < std::int64_t{2} * splits) return;
+        const std::int64_t blocks = storage_.optimum(tiling.tiles(*problem_)) * splits;
+        if (blocks <= tiling.cluster_multiprocessors(target_)) {
+          try_single_rings(tiling, true);
+          if (++fitting == 2) break;
+        } else if (std::has_single_bit(static_cast<unsigned>(pixels)) && splits != 3 &&
+                   blocks <= std::int64_t{splits == 1 ? 4 : 2} * target_.multiprocessors) {
+          try_single_rings(tiling, false);
+        }
+      }
     }
+  }
+
+  void try_single_rings(WgmmaTiling tiling, bool fits_gpu) {
+    constexpr std::int64_t kEnoughStages = 8;
+    const int half = target_.shared_bytes / 2 - 2 * kBarrierBytes;
+    const bool fits_half_registers = tiling.pixels <= (tiling.team == Team::Solo ? 192 : 96);
+    if (fits_half_registers) offer(tiling, half);
+    const std::int64_t wanted = std::min(kEnoughStages, ceil_div(tiling.steps(*problem_), tiling.splits));
+    tiling.deep = true;
+    if (fits_gpu && (!fits_half_registers || stages_within(tiling, half) < wanted))
+      offer(tiling, target_.shared_bytes - kBarrierBytes);
   }
 
   std::vector<Candidate> candidates;
@@ -158,6 +136,8 @@ class WgmmaSearch {
     tiling.element_bytes = problem_->input.element_bytes();
     tiling.result_bytes = problem_->epilogue.output.view.element_bytes();
     tiling.row_bytes = std::min(tiling.row_bytes, wgmma_row_bytes(*problem_, tiling));
+    // Skipping costs a little for each tile, and a kernel of its own.
+    tiling.skips_padding = !problem_->shortcut && share_beside_padding(*problem_, tiling, storage_) <= 0.92;
   }
 
   int stages_within(const WgmmaTiling& tiling, int shared_bytes) const {
@@ -179,23 +159,24 @@ class WgmmaSearch {
       return;
     // Promoted sums take their registers twice.
     if (tiling.promoted_steps(*problem_) > 0 &&
-        tiling.blocks * tiling.pixels > (tiling.team == Team::Solo ? 128 : 192))
+        tiling.blocks * tiling.pixels > (tiling.is_persistent() || tiling.deep ? 192
+                                         : tiling.team == Team::Solo           ? 128
+                                                                               : 48))
       return;
     const std::int64_t steps = tiling.steps(*problem_);
-    if (tiling.team == Team::Solo)
+    if (!tiling.is_persistent())
       tiling.stages = static_cast<int>(std::min<std::int64_t>(tiling.stages, ceil_div(steps, tiling.splits)));
     const std::string kind = wgmma_label(tiling);
     const std::string label =
         tiling.staged ? fmt::format("{} {}+{}", kind, tiling.stages, tiling.slots) : kind;
-    if (std::any_of(candidates.begin(), candidates.end(),
-                    [&](const Candidate& c) { return c.label == label; }))
-      return;
+    if (!labels_.insert(label).second) return;
+    const double steps_taken = static_cast<double>(storage_.optimum(tiling.tiles(*problem_)) * steps) *
+                               (tiling.skips_padding ? share_beside_padding(*problem_, tiling, storage_) : 1);
     candidates.push_back(
         {.label = label,
          .estimated_us = estimate_wgmma_us(*problem_, tiling, storage_, target_),
-         .padded_operations = 2.0 * static_cast<double>(storage_.optimum(tiling.tiles(*problem_)) * steps) *
-                              tiling.stacked_taps * tiling.step_channels() * tiling.tile_channels() *
-                              tiling.pixels,
+         .padded_operations = 2 * steps_taken * tiling.stacked_taps * tiling.step_channels() *
+                              tiling.tile_channels() * tiling.pixels,
          .sparse = sparse_,
          .write = [problem = problem_, tiling,
                    target = target_](Storage& into) { return write_wgmma(problem, tiling, target, into); },
@@ -203,7 +184,7 @@ class WgmmaSearch {
     const std::int64_t step_bytes =
         (tiling.resident ? 0 : tiling.weight_bytes()) +
         tiling.loaded_pixels(*problem_) * tiling.row_bytes / (tiling.paired ? 2 : 1);
-    const auto fetched = static_cast<double>(storage_.optimum(tiling.tiles(*problem_)) * steps * step_bytes);
+    const double fetched = steps_taken * static_cast<double>(step_bytes);
     candidates.back().waste_us = waste_us(*problem_, candidates.back(), fetched, target_);
   }
 
@@ -211,6 +192,7 @@ class WgmmaSearch {
   bool sparse_;
   const Storage& storage_;
   const Target& target_;
+  std::set<std::string> labels_;
 };
 
 }  // namespace
@@ -255,24 +237,45 @@ std::optional<std::string> wgmma_obstacle(const ConvProblem& problem, const Stor
 
 std::vector<Candidate> wgmma_candidates(const std::shared_ptr<const ConvProblem>& problem, bool sparse,
                                         const Storage& storage, const Target& target) {
-  static constexpr WgmmaTiling kPlain[] = {
-      {Team::PingPong, 2, 192},    {Team::PingPong, 2, 128},    {Team::PingPong, 2, 64},
-      {Team::PingPong, 1, 256},    {Team::PingPong, 1, 192},    {Team::PingPong, 1, 128},
-      {Team::Cooperative, 2, 192}, {Team::Cooperative, 2, 128}, {Team::Cooperative, 2, 96},
-      {Team::Cooperative, 1, 256}, {Team::Cooperative, 1, 192}, {Team::Cooperative, 1, 96}};
+  static constexpr WgmmaTiling kPlain[] = {{Team::PingPong, 2, 192},
+                                           {Team::PingPong, 2, 128},
+                                           {Team::PingPong, 2, 64},
+                                           {Team::PingPong, 1, 256},
+                                           {Team::PingPong, 1, 192},
+                                           {Team::PingPong, 1, 128},
+                                           {Team::Cooperative, 2, 192},
+                                           {Team::Cooperative, 2, 128},
+                                           {Team::Cooperative, 2, 96},
+                                           {Team::Cooperative, 1, 256},
+                                           {Team::Cooperative, 1, 192},
+                                           {Team::Cooperative, 1, 96},
+                                           {Team::Solo},
+                                           {Team::Duo}};
   static constexpr WgmmaTiling kStacked[] = {{Team::PingPong, 1, 224},    {Team::PingPong, 1, 256},
                                              {Team::PingPong, 2, 160},    {Team::PingPong, 2, 192},
                                              {Team::Cooperative, 1, 224}, {Team::Cooperative, 2, 160},
                                              {Team::Cooperative, 2, 192}};
-  static constexpr WgmmaTiling kStrips[] = {{Team::PingPong, 1, 224},    {Team::PingPong, 1, 256},
-                                            {Team::PingPong, 1, 160},    {Team::PingPong, 2, 128},
-                                            {Team::PingPong, 2, 160},    {Team::Cooperative, 1, 224},
-                                            {Team::Cooperative, 1, 160}, {Team::Cooperative, 2, 160}};
+  static constexpr WgmmaTiling kStrips[] = {{Team::PingPong, 1, 224},
+                                            {Team::PingPong, 1, 256},
+                                            {Team::PingPong, 1, 160},
+                                            {Team::PingPong, 2, 128},
+                                            {Team::PingPong, 2, 160},
+                                            {Team::Cooperative, 1, 224},
+                                            {Team::Cooperative, 1, 160},
+                                            {Team::Cooperative, 2, 160},
+                                            {Team::Solo},
+                                            {Team::Duo}};
   const auto wide = problem->pools ? problem : with_rows_as_pixels(problem);
   WgmmaSearch search(wide, sparse, storage, target);
-  auto try_stacked = [&](WgmmaTiling tiling, std::int64_t taps) {
+  const auto try_tiling = [&](const WgmmaTiling& tiling) {
+    if (tiling.is_persistent())
+      search.try_persistent(tiling);
+    else if (!problem->pools)
+      search.try_single(tiling);
+  };
+  const auto try_stacked = [&](WgmmaTiling tiling, std::int64_t taps) {
     tiling.stacked_taps = static_cast<int>(taps);
-    for (const int row_bytes : {128, 64}) tiling.row_bytes = row_bytes, search.try_persistent(tiling);
+    for (const int row_bytes : {128, 64}) tiling.row_bytes = row_bytes, try_tiling(tiling);
   };
   if (can_stack_taps(*wide) && wide->x.stride == 1 && wide == problem) {
     for (WgmmaTiling tiling : kStrips) {
@@ -280,12 +283,16 @@ std::vector<Candidate> wgmma_candidates(const std::shared_ptr<const ConvProblem>
       try_stacked(tiling, wide->y.taps);
       if (wide->x.taps > 1 && wide->taps() <= 9) try_stacked(tiling, wide->taps());
     }
+    // Taps that lie far apart share no pixels, but a strip can skip them on all four sides.
+    for (WgmmaTiling tiling : kPlain) {
+      tiling.strips = true;
+      if (wide->x.dilation >= 8 && !problem->pools) try_tiling(tiling);
+    }
   }
   if (problem->pools) return std::move(search.candidates);
-  for (const WgmmaTiling& tiling : kPlain) search.try_persistent(tiling);
+  for (const WgmmaTiling& tiling : kPlain) try_tiling(tiling);
   if (can_stack_taps(*wide) && wide->out_width.is_static())
     for (const WgmmaTiling& tiling : kStacked) try_stacked(tiling, wide->y.taps);
-  for (const int pixels : {8, 16, 32, 64, 128}) search.try_solo(pixels);
   return std::move(search.candidates);
 }
 

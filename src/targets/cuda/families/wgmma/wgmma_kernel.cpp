@@ -110,7 +110,8 @@ void write_direct_output(KernelWriter& writer, const ConvProblem& problem, const
   writer.constant("kBatchPixels", std::int64_t{2} * groups);
   writer.integer("run_pixels", tiling.run_pixels(problem));
   write_direct_access(writer, problem.epilogue, lanes);
-  if (tiling.runs(problem) == Dim(1) || tiling.run_pixels(problem).is_multiple_of(2))
+  if (tiling.strips ? problem.out_width.is_multiple_of(2)
+                    : tiling.runs(problem) == Dim(1) || tiling.run_pixels(problem).is_multiple_of(2))
     write_paired_store(writer, problem.epilogue);
 }
 
@@ -174,6 +175,7 @@ void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const Con
   const ConvProblem& problem = *shared;
   writer.constant("kChained", tiling.chained ? 1 : 0);
   writer.constant("kConsumers", tiling.team == WgmmaTiling::Team::Solo ? 1 : 2);
+  writer.constant("kPersistent", tiling.is_persistent() ? 1 : 0);
   writer.constant("kPingPong", tiling.team == WgmmaTiling::Team::PingPong ? 1 : 0);
   writer.constant("kSplits", tiling.splits);
   writer.constant("kSparse", tiling.sparse ? 1 : 0);
@@ -182,7 +184,7 @@ void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const Con
   writer.constant("kTilePixels", tiling.pixels);
   writer.constant("kRowBytes", tiling.row_bytes);
   writer.constant("kStackedTaps", tiling.stacked_taps);
-  writer.constant("kTilesStayInImages", tiling.stacked_taps > 1 ? 1 : 0);
+  writer.constant("kTilesStayInImages", tiling.stays_in_images() ? 1 : 0);
   writer.constant("kPaired", tiling.paired ? 1 : 0);
   writer.constant("kStrips", tiling.strips ? 1 : 0);
   writer.constant("kGroupRows", tiling.strips ? tiling.loaded_width(problem) : 8);
@@ -193,6 +195,12 @@ void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const Con
   writer.constant("kWeightBytes", tiling.weight_bytes());
   writer.constant("kPromotedSteps", tiling.promoted_steps(problem));
   writer.constant("kPixelOffset", tiling.pixel_offset());
+  writer.constant("kSkipsPadding", tiling.skips_padding ? 1 : 0);
+  if (tiling.skips_padding) {
+    writer.integer("in_height", problem.input.height);
+    writer.integer("in_width", problem.input.width);
+    writer.integer("taps_y", problem.y.taps);
+  }
 
   write_wgmma_input(writer, problem, tiling);
   const std::int64_t factor_bytes = write_factors(writer, problem, tiling);
@@ -222,17 +230,17 @@ void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const Con
 KernelCall write_wgmma(const std::shared_ptr<const ConvProblem>& shared, const WgmmaTiling& tiling,
                        const Target& target, Storage& storage) {
   const ConvProblem& problem = *shared;
-  const bool is_solo = tiling.team == WgmmaTiling::Team::Solo;
+  const bool is_single = !tiling.is_persistent();
   KernelWriter writer(storage, "sm90/conv.cuh");
   write_wgmma_arguments(writer, shared, tiling);
 
-  const Grid grid{.blocks = is_solo ? tiling.tiles(problem) * tiling.splits
-                                    : min(tiling.tiles(problem), Dim(tiling.most_blocks(problem, target))),
-                  .threads = is_solo ? 160 : 384,
-                  .shared_bytes = static_cast<int>(tiling.resident_bytes(problem) +
-                                                   tiling.stages * tiling.stage_bytes(problem)) +
-                                  tiling.output_bytes(),
-                  .resident_blocks = is_solo ? 2 : 1,
+  const Grid grid{.blocks = is_single ? tiling.tiles(problem) * tiling.splits
+                                      : min(tiling.tiles(problem), Dim(tiling.most_blocks(problem, target))),
+                  .threads = !is_single                               ? 384
+                             : tiling.team == WgmmaTiling::Team::Solo ? 160
+                                                                      : 288,
+                  .shared_bytes = tiling.shared_bytes(problem),
+                  .resident_blocks = is_single && !tiling.deep ? 2 : 1,
                   .cluster = tiling.paired ? 2 : tiling.splits};
   return writer.finish(
       fmt::format("  sm90::convolve<sm90::{}>(p);", tiling.staged ? "StagedOutput" : "DirectOutput"), grid);

@@ -12,6 +12,7 @@ struct WgmmaTiling {
     PingPong,     ///< Two consumers take alternate tiles.
     Cooperative,  ///< Two consumers share each tile's channels.
     Solo,         ///< One consumer makes one tile, or with `splits` a part of its reduction.
+    Duo,          ///< The same with two consumers, which share the channels.
   };
 
   Team team = Team::PingPong;
@@ -28,8 +29,12 @@ struct WgmmaTiling {
   int element_bytes = 2, result_bytes = 2;
   /// The depths of the operands' ring and of each consumer's output ring.
   int stages = 2, slots = 0;
-  /// A tile is 8 pixels across. Its stacked taps are then a column of the filter, or all of it.
+  /// A tile is 8 pixels across. Any stacked taps are then a column of the filter, or all of it.
   bool strips = false;
+  /// A tile leaves out the taps that see only padding from all its pixels.
+  bool skips_padding = false;
+  /// A block that makes one tile takes all the shared memory, and so cannot start beside the kernel before.
+  bool deep = false;
   /// A block keeps to one tile of channels, whose weights it loads once.
   bool resident = false;
   /// Two blocks, with neighbouring tiles of channels, each fetch half of their pixels for both.
@@ -39,7 +44,9 @@ struct WgmmaTiling {
   /// As in Epilogue. With 2, a staged tile has the sums of a result in its two blocks.
   int sums_per_result = 1;
 
-  int tile_blocks() const { return team == Team::Cooperative ? 2 * blocks : blocks; }
+  bool is_persistent() const { return team == Team::PingPong || team == Team::Cooperative; }
+  bool stays_in_images() const { return strips || stacked_taps > 1; }
+  int tile_blocks() const { return team == Team::Cooperative || team == Team::Duo ? 2 * blocks : blocks; }
   int tile_channels() const { return 64 * tile_blocks(); }
   int step_channels() const { return row_bytes / element_bytes; }
 
@@ -69,7 +76,7 @@ struct WgmmaTiling {
   int own_groups() const { return static_cast<int>(ceil_div(pixels / 8, splits)); }
   /// The shared memory after the stages.
   int output_bytes() const {
-    return staged ? 2 * slots * chunk_bytes() : splits > 1 ? own_groups() * splits * blocks * 2048 : 0;
+    return staged ? 2 * slots * chunk_bytes() : splits > 1 ? own_groups() * splits * tile_blocks() * 2048 : 0;
   }
 
   /// The channel, within its tile, that a row of the sums holds.
@@ -123,14 +130,22 @@ struct WgmmaTiling {
     return factors_offset(problem) + (!problem.scaling ? 0 : problem.scaling->offset ? 2048 : 1024);
   }
 
-  // Tiles never cross from one run of pixels to the next: the batch, or each image where taps are stacked.
-  Dim runs(const ConvProblem& problem) const { return stacked_taps > 1 ? problem.input.count : 1; }
+  int shared_bytes(const ConvProblem& problem) const {
+    return static_cast<int>(resident_bytes(problem) + stages * stage_bytes(problem)) + output_bytes();
+  }
+
+  // Tiles never cross from one run of pixels to the next: the batch, or each image.
+  Dim runs(const ConvProblem& problem) const { return stays_in_images() ? problem.input.count : 1; }
   Dim run_pixels(const ConvProblem& problem) const {
-    return stacked_taps > 1 ? problem.out_height * problem.out_width : problem.pixels();
+    return stays_in_images() ? problem.out_height * problem.out_width : problem.pixels();
   }
   Dim run_tiles(const ConvProblem& problem) const {
     return strips ? ceil_div(problem.out_width, Dim(8)) * ceil_div(problem.out_height, Dim(pixels / 8))
                   : ceil_div(run_pixels(problem), Dim(pixels));
+  }
+  /// A cluster lies within one group of multiprocessors, so those of three or more blocks leave some unused.
+  int cluster_multiprocessors(const Target& target) const {
+    return std::max(splits > 2 ? target.multiprocessors * 85 / 100 : target.multiprocessors, 1);
   }
   /// Of a persistent kernel.
   std::int64_t most_blocks(const ConvProblem& problem, const Target& target) const {
@@ -159,6 +174,11 @@ constexpr int kDeepestRing = 12;
 constexpr int kScaledImages = 8;
 /// What a kernel's barriers take of its shared memory.
 constexpr int kBarrierBytes = 1024;
+
+/// The share of its steps that a tile is left with, on average, if it skips the taps that see only padding.
+double share_beside_padding(const ConvProblem& problem, const WgmmaTiling& tiling, const Storage& storage);
+double estimate_wgmma_us(const ConvProblem& problem, const WgmmaTiling& tiling, const Storage& storage,
+                         const Target& target);
 
 bool can_stage_output(const Epilogue& epilogue);
 /// The widest rows that waste little on the last step.
