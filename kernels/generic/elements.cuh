@@ -200,6 +200,14 @@ DEVICE Packed<T, Lanes> pack(const Value (&values)[Lanes]) {
   return packed;
 }
 
+// The same bits as value / scale, unless that is too small or too large for any code. For a constant scale it
+// takes no branch, so the divisions of a vector overlap.
+DEVICE float divided_by_scale(float value, float scale) {
+  if (!(scale > 0x1p-60f && scale < 0x1p60f)) return value / scale;
+  const float inverse = 1 / scale, rough = __fmul_rn(value, inverse);
+  return fabs(rough) < 0x1p60f ? fmaf(-fmaf(rough, scale, -value), inverse, rough) : rough;
+}
+
 // Rounds values that are already divided by their scale, adds the zero point, and saturates.
 // With Relu the zero point must be 0.
 template <class T, bool Relu = false, int Lanes>

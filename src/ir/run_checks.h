@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "ir/expr.h"
 #include "ir/expr_builder.h"
 #include "pumice/error.h"
 
@@ -41,5 +42,9 @@ constexpr std::string_view kOwnInfinitiesRule = "fp16-own-infinities";
 constexpr std::string_view kOwnNansRule = "fp16-own-nans";
 /// One with a decision of this rule gives NaN for an infinite sum, where its function would hide that.
 constexpr std::string_view kShownInfinitiesRule = "fp16-shown-infinities";
+
+/// The zero by which such a layer turns an infinity into a NaN. A GPU makes it a tiny positive number instead
+/// for a run whose infinities are real, which leaves every number as it is.
+inline Term showing_zero() { return {.op = ScalarOp::Constant, .index = 1}; }
 
 }  // namespace pumice

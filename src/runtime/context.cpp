@@ -90,12 +90,11 @@ struct Context::State {
   Context* last_profile = nullptr;
   Profiler profiler;
   bool has_enqueued = false;
-  /// The host sees no enqueued run's inputs, so it examines those of the first.
-  bool must_examine_inputs = arena == nullptr && may_round_inputs(*engine);
   /// The last enqueued run has a copy of its inputs, and must be waited for before another replaces that.
   bool has_kept_inputs = false;
   /// What enqueued runs have noticed, until it can be traced.
   std::optional<Overflow> enqueued_overflow;
+  std::optional<std::size_t> enqueued_tiny_input;
 
   /// Null unless the engine's buffers lie in GPU memory.
   StreamExecution* on_stream() const {
@@ -181,31 +180,24 @@ struct Context::State {
     stream->wait();
     note_enqueued_overflow();
     const std::optional<Overflow> noticed = std::exchange(enqueued_overflow, std::nullopt);
-    const bool examines = std::exchange(has_kept_inputs, false) && std::exchange(must_examine_inputs, false);
-    if (!noticed && !examines) return;
+    const std::optional<std::size_t> tiny = std::exchange(enqueued_tiny_input, std::nullopt);
+    has_kept_inputs = false;
+    if (!noticed && !tiny) return;
     constexpr std::string_view kObstacle = "a run that was enqueued cannot be repeated";
     const std::optional<std::vector<Tensor>> inputs = stream->enqueued_inputs();
     if (const std::optional<Overflow> overflow =
             noticed ? tracer.trace_enqueued(*noticed, inputs) : std::nullopt)
       throw overflow_error(*engine, *overflow, kObstacle);
-    if (const std::optional<std::size_t> tiny =
-            examines && inputs ? tiny_inputs.find(*inputs) : std::nullopt) {
-      // If they matter, the next run's are examined too.
-      must_examine_inputs = true;
-      tiny_inputs.require_harmless(*tiny, *inputs, kObstacle);
-      must_examine_inputs = false;
-    }
+    if (tiny) tiny_inputs.require_harmless_after_enqueue(*tiny, inputs, kObstacle);
   }
 
   /// Settles what earlier runs have left open, and has the next one keep its inputs if they will be needed.
   void prepare_to_enqueue(StreamExecution& streamed, void* stream) {
     note_enqueued_overflow();
-    const auto wants_inputs = [&] {
-      return must_examine_inputs || (arena == nullptr && tracer.has_own_infinities());
-    };
-    const bool may_wait =
-        (enqueued_overflow || has_kept_inputs || wants_inputs()) && !streamed.is_captured(stream);
-    if (may_wait && (enqueued_overflow || has_kept_inputs)) wait();
+    const auto wants_inputs = [&] { return arena == nullptr && tracer.has_own_infinities(); };
+    const bool is_open = enqueued_overflow || enqueued_tiny_input || has_kept_inputs;
+    const bool may_wait = (is_open || wants_inputs()) && !streamed.is_captured(stream);
+    if (may_wait && is_open) wait();
     has_kept_inputs = may_wait && wants_inputs();
     streamed.keep_enqueued_inputs(has_kept_inputs);
     has_enqueued = true;
@@ -237,9 +229,11 @@ struct Context::State {
       if (!grows_after(error)) throw;
       return wider->run(inputs);
     }
-    if (const std::optional<Overflow> noticed = execution.take_overflow())
+    if (const std::optional<Overflow> noticed = execution.take_overflow()) {
       if (const std::optional<Overflow> overflow = tracer.trace(*noticed, inputs))
         return run_after(*overflow, inputs);
+      if (tracer.makes_nans_of_infinities()) outputs = execution.run_passing_infinities(inputs);
+    }
     if (const std::optional<std::size_t> tiny = tiny_inputs.find(inputs)) {
       if (engine->can_widen()) {
         widen(inputs, fmt::format("{} is too small for FP16", in_quotes(engine->inputs[*tiny].name)));
@@ -269,6 +263,9 @@ struct Context::State {
 
   void note_enqueued_overflow() {
     if (std::optional<Overflow> noticed = execution.take_overflow()) enqueued_overflow = std::move(noticed);
+    if (const std::optional<std::size_t> tiny = on_stream()->take_tiny_input();
+        tiny && tiny_inputs.may_harm(*tiny))
+      enqueued_tiny_input = tiny;
   }
 
   void require_repeatable(int count) const {

@@ -58,11 +58,6 @@ std::optional<Overflow> OverflowTracer::trace(const Overflow& noticed, const std
   std::optional<std::vector<Activation>> activations;
   if (found && !found->is_certain) activations = activations_on(finite);
   if (activations) found = first_overflow(engine_.layers, *activations, *found);
-  if (!found && std::ranges::any_of(engine_.layers, shows_infinities_as_nans)) {
-    if (has_holes)
-      activations = std::ranges::any_of(inputs, has_infinity) ? activations_on(inputs) : std::nullopt;
-    if (activations) found = first_infinity_made_nan(engine_.layers, *activations);
-  }
   has_own_infinities_ |= !found;
   return found;
 }
@@ -70,9 +65,16 @@ std::optional<Overflow> OverflowTracer::trace(const Overflow& noticed, const std
 std::optional<Overflow> OverflowTracer::trace_enqueued(const Overflow& noticed,
                                                        const std::optional<std::vector<Tensor>>& inputs) {
   if (noticed.is_certain) return noticed;
-  if (const std::optional<Overflow> again = inputs ? replay(*inputs) : std::nullopt)
-    return trace(*again, *inputs);
-  return noticed;
+  const std::optional<Overflow> again = inputs ? replay(*inputs) : std::nullopt;
+  if (!inputs || !again) return noticed;
+  const std::optional<Overflow> found = trace(*again, *inputs);
+  if (found || !makes_nans_of_infinities()) return found;
+  const std::optional<std::vector<Activation>> activations = activations_on(*inputs);
+  return activations ? first_infinity_made_nan(engine_.layers, *activations) : std::nullopt;
+}
+
+bool OverflowTracer::makes_nans_of_infinities() const {
+  return std::ranges::any_of(engine_.layers, shows_infinities_as_nans);
 }
 
 std::optional<Overflow> OverflowTracer::replay(const std::vector<Tensor>& inputs) {

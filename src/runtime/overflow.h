@@ -14,9 +14,12 @@ class OverflowTracer {
 
   /// Nothing if what was `noticed` in a run on `inputs` is no overflow.
   std::optional<Overflow> trace(const Overflow& noticed, const std::vector<Tensor>& inputs);
-  /// The same for enqueued runs. `inputs` is what the last one's buffers hold now, if they still exist.
+  /// The same for enqueued runs. `inputs` is what the last one's buffers hold now, if they still exist. A
+  /// real infinity that a layer made a NaN of counts too, since such a run cannot be repeated.
   std::optional<Overflow> trace_enqueued(const Overflow& noticed,
                                          const std::optional<std::vector<Tensor>>& inputs);
+  /// Whether any layer makes a NaN of an infinity, so that an overflow shows.
+  bool makes_nans_of_infinities() const;
   /// Whether this context has had infinities that were no overflow. Only a run's own inputs can then tell.
   bool has_own_infinities() const { return has_own_infinities_; }
 

@@ -53,6 +53,16 @@ std::vector<Tensor> PlanExecution::run(const std::vector<Tensor>& inputs) {
   return outputs;
 }
 
+std::vector<Tensor> PlanExecution::run_passing_infinities(const std::vector<Tensor>& inputs) {
+  const auto restore = [](PlanExecution* execution) {
+    for (const auto& segment : execution->segments_) segment->pass_infinities(false);
+    execution->take_overflow();
+  };
+  const std::unique_ptr<PlanExecution, decltype(restore)> restoring(this, restore);
+  for (const auto& segment : segments_) segment->pass_infinities(true);
+  return run(inputs);
+}
+
 std::optional<Overflow> PlanExecution::take_overflow() {
   std::optional<Overflow> first;
   for (const auto& segment : segments_)

@@ -12,6 +12,8 @@ class PlanExecution {
 
   /// Checks the inputs, and passes the tensors from segment to segment.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  /// The same, for inputs whose infinities are known to be real: see Execution::pass_infinities().
+  std::vector<Tensor> run_passing_infinities(const std::vector<Tensor>& inputs);
   /// The first that a segment noticed since the last call.
   std::optional<Overflow> take_overflow();
   /// Those of every segment, in order.

@@ -31,6 +31,8 @@ class Execution {
   virtual std::vector<Tensor> outputs() = 0;
   /// What the runs that have ended noticed since the last call. It does not wait.
   virtual std::optional<Overflow> take_overflow() { return std::nullopt; }
+  /// While this is on, run() lets infinities through the layers that make NaNs of them to show an overflow.
+  virtual void pass_infinities(bool /*passes*/) {}
   /// With ProgramOptions::keep_activations, what the last run left in memory between the layers, as far as
   /// the device can tell.
   virtual std::vector<Activation> activations() { return {}; }
@@ -58,6 +60,8 @@ class StreamExecution : public Execution {
   virtual void keep_enqueued_inputs(bool keeps) = 0;
   /// What the last enqueued run's input buffers hold now. Nothing if they have been freed.
   virtual std::optional<std::vector<Tensor>> enqueued_inputs() const = 0;
+  /// An input that an enqueued run has found all too small for FP16, since the last call.
+  virtual std::optional<std::size_t> take_tiny_input() = 0;
 };
 
 /// A segment that is ready on its device. Threads may share it, and it outlives its executions.

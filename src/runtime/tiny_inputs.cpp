@@ -10,13 +10,13 @@
 namespace pumice {
 namespace {
 
-/// Its largest magnitude becomes FP16's smallest normal number.
-Tensor raised_to_normal(const Tensor& tiny) {
-  Tensor raised = tiny.clone();
+/// Zeros stay as they are.
+Tensor with_largest(const Tensor& given, float wanted) {
+  Tensor scaled = given.clone();
   float largest = 0;
-  for (const float value : raised.elements<float>()) largest = std::max(largest, std::fabs(value));
-  for (float& value : raised.elements<float>()) value = value / largest * kSmallestNormalHalf;
-  return raised;
+  for (const float value : scaled.elements<float>()) largest = std::max(largest, std::fabs(value));
+  for (float& value : scaled.elements<float>()) value = largest > 0 ? value / largest * wanted : value;
+  return scaled;
 }
 
 /// Outputs that are all zeros may be what an underflow left, so they are not the same.
@@ -33,8 +33,6 @@ bool is_nearly_same(const Tensor& a, const Tensor& b) {
   return (size > 0 || !is_float(a.type()) || first.empty()) && difference <= kTolerance * kTolerance * size;
 }
 
-}  // namespace
-
 bool may_round_inputs(const EngineState& engine) {
   const Precision precision = engine.file.options.precision;
   // An INT8 engine may have FP16 layers too.
@@ -42,6 +40,25 @@ bool may_round_inputs(const EngineState& engine) {
       precision == Precision::Fp16 ||
       (precision == Precision::Int8 && std::ranges::count(engine.layers, "fp16", &Layer::precision) > 0);
   return has_halves && std::ranges::count(engine.inputs, DataType::Float32, &TensorInfo::type) > 0;
+}
+
+[[noreturn]] void fail_with_underflow(const TensorInfo& input, std::string_view obstacle) {
+  throw Error(ErrorKind::RunFailed, "fp16-underflow",
+              fmt::format("the input {} is all below 6.1e-5, where FP16 loses its digits, and {}",
+                          in_quotes(input.name), obstacle),
+              "build with --data and samples like these inputs, or with --precision fp32");
+}
+
+}  // namespace
+
+TinyInputFinder::TinyInputFinder(const EngineState& engine)
+    : engine_(engine), may_round_(may_round_inputs(engine)) {}
+
+bool TinyInputFinder::is_rounded(std::size_t input) const {
+  if (!may_round_ || engine_.inputs[input].type != DataType::Float32) return false;
+  const TensorNumbers& ranges = engine_.file.options.ranges;
+  const auto known = ranges.find(engine_.inputs[input].name);
+  return known == ranges.end() || suits_half(known->second);
 }
 
 bool TinyInputFinder::is_tiny(std::span<const float> values) {
@@ -64,12 +81,8 @@ bool TinyInputFinder::is_tiny(std::span<const float> values) {
 }
 
 std::optional<std::size_t> TinyInputFinder::find(const std::vector<Tensor>& inputs) {
-  const TensorNumbers& ranges = engine_.file.options.ranges;
-  for (std::size_t i = 0; may_round_ && i < inputs.size(); ++i) {
-    if (inputs[i].type() != DataType::Float32 || !is_tiny(inputs[i].elements<float>())) continue;
-    const auto known = ranges.find(engine_.inputs[i].name);
-    if (known == ranges.end() || suits_half(known->second)) return i;
-  }
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    if (is_rounded(i) && is_tiny(inputs[i].elements<float>())) return i;
   return std::nullopt;
 }
 
@@ -77,13 +90,21 @@ void TinyInputFinder::require_harmless(std::size_t input, const std::vector<Tens
                                        std::string_view obstacle) {
   if (!replays_) replays_.emplace(engine_);
   std::vector<Tensor> raised = inputs;
-  raised[input] = raised_to_normal(inputs[input]);
+  raised[input] = with_largest(inputs[input], kSmallestNormalHalf);
   const std::vector<Tensor> outputs = replays_->run(inputs);
-  if (std::ranges::equal(outputs, replays_->run(raised), is_nearly_same)) return;
-  throw Error(ErrorKind::RunFailed, "fp16-underflow",
-              fmt::format("the input {} is all below 6.1e-5, where FP16 loses its digits, and {}",
-                          in_quotes(engine_.inputs[input].name), obstacle),
-              "build with --data and samples like these inputs, or with --precision fp32");
+  if (!std::ranges::equal(outputs, replays_->run(raised), is_nearly_same))
+    fail_with_underflow(engine_.inputs[input], obstacle);
+}
+
+void TinyInputFinder::require_harmless_after_enqueue(std::size_t input,
+                                                     std::optional<std::vector<Tensor>> inputs,
+                                                     std::string_view obstacle) {
+  if (!inputs) fail_with_underflow(engine_.inputs[input], obstacle);
+  // The values that have replaced it stand in for it, at such a size.
+  if (Tensor& values = (*inputs)[input]; !is_tiny(values.elements<float>()))
+    values = with_largest(values, kSmallestNormalHalf / 100);
+  require_harmless(input, *inputs, obstacle);
+  harmless_.insert(input);
 }
 
 }  // namespace pumice

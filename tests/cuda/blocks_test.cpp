@@ -145,7 +145,7 @@ TEST(Blocks, OfNearlyEqualWidthsShareOneKernel) {
   const auto build = [](GraphBuilder& g) -> Values {
     const ValueId x = g.conv(g.input({1, 8, 2, 8}), {32});
     Values outputs;
-    for (const auto& [first, middle] : {std::pair(5, 11), {13, 7}, {16, 16}}) {
+    for (const auto& [first, middle] : {std::pair(5, 11), {13, 7}, {15, 15}}) {
       const ValueId narrow = g.relu(g.conv(g.relu(g.conv(x, {first, {{1}}})), {middle}));
       outputs.push_back(g.conv(g.conv(narrow, {32, {{1}}})));
     }

@@ -19,7 +19,7 @@ constexpr const char* kHostHeaders = PUMICE_SOURCE_DIR "/tests/cuda/host";
 std::string host_translation_unit(const std::vector<std::string>& sources) {
   std::string includes, kernels;
   for (std::size_t i = 0; i < sources.size(); ++i) {
-    includes += sources[i].substr(0, sources[i].find('\n') + 1);
+    includes += sources[i].substr(0, sources[i].find("\n\n") + 1);
     kernels += fmt::format(
         "#undef {0}\n#define {0} kernel_{1}\nnamespace of_{1} {{\n{2}"
         "extern \"C\" void run_{1}(pumice::test::EmulatedMachine& on, const void* arguments) {{\n"

@@ -71,6 +71,13 @@ std::vector<std::vector<Tensor>> TestGpu::run(cuda::Schedule schedule, const Bui
     execution->set_inputs(inputs, symbols);
     execution->run();
     outputs.push_back(execution->outputs());
+    if (!execution->take_overflow()) continue;
+    // So a context does once it knows that the infinities are real, as those of these tests are.
+    execution->pass_infinities(true);
+    execution->run();
+    outputs.back() = execution->outputs();
+    execution->take_overflow();
+    execution->pass_infinities(false);
   }
   return outputs;
 }

@@ -22,6 +22,14 @@ using Ending = std::function<ValueId(GraphBuilder&, ValueId)>;
 
 BuildOptions half_options() { return {.precision = Precision::Fp16}; }
 
+/// It has no model, and so cannot be built again.
+Engine half_engine(const Graph& graph) {
+  const BuildOptions options{.device = Device::Cuda, .precision = Precision::Fp16, .tune = false};
+  EngineFile file{.plan = compile(graph, options)};
+  file.options = options;
+  return make_engine(std::move(file));
+}
+
 /// The first layer multiplies by 100, so an input of 1000 overflows one element of its result.
 Graph two_products(const Ending& ending) {
   GraphBuilder g;
@@ -123,6 +131,68 @@ TEST_P(Overflows, AreNoticedWhereOnlyNegativeWeightsAndAReluFollow) {
   EXPECT_EQ(traced_in(input_with(1000)), "matmul1+relu1");
 }
 
+TEST_P(Overflows, AreNoticedWhereAConvolutionsActivationWouldHideThem) {
+  const auto filled = [](const Ints& shape, float value) {
+    const Tensor tensor(DataType::Float32, shape);
+    std::ranges::fill(tensor.elements<float>(), value);
+    return tensor;
+  };
+  const auto conv = [&](GraphBuilder& g, ValueId x, std::int64_t groups, float weight) {
+    return g.node(Conv{.window = {{1, 1}, {1, 1}, {0, 0}, {0, 0}}, .groups = groups},
+                  {x, g.constant(filled({8, 8 / groups, 1, 1}, weight)), g.constant(filled({8}, 1))});
+  };
+  const auto clipped = [](GraphBuilder& g, ValueId x) {
+    return g.op(ScalarOp::Min, {g.relu(x), g.scalar(6)});
+  };
+  const std::map<std::string, Ending> endings{
+      {"grouped", [&](GraphBuilder& g, ValueId x) { return g.relu(conv(g, conv(g, x, 8, 100), 8, -1e-4F)); }},
+      {"narrow", [&](GraphBuilder& g, ValueId x) { return g.relu(conv(g, conv(g, x, 8, 100), 1, -1e-4F)); }},
+      {"pooled",
+       [&](GraphBuilder& g, ValueId x) {
+         return g.max_pool(conv(g, conv(g, x, 8, 100), 1, -1e-4F), {{2}, {2}});
+       }},
+      {"residual",
+       [&](GraphBuilder& g, ValueId x) { return g.relu(g.add(conv(g, x, 8, -100), conv(g, x, 8, -101))); }},
+      {"clipped image", [&](GraphBuilder& g, ValueId x) { return clipped(g, conv(g, x, 1, 1e-4F)); }}};
+  for (const auto& [name, ending] : endings) {
+    GraphBuilder g;
+    load(g.finish({g.conv(ending(g, g.input({1, 8, 4, 5})), {8})}));
+    const Tensor input = random_tensor({1, 8, 4, 5});
+    EXPECT_FALSE(noticed_in(input)) << name;
+    input.elements<float>()[27] = name == "clipped image" ? 70000 : 700;
+    EXPECT_TRUE(noticed_in(input)) << name;
+  }
+}
+
+TEST(ClippedConvolutions, NeedNoGuardWhereTheirInputsCannotOverflow) {
+  GraphBuilder g;
+  ValueId x = g.input({1, 16, 8, 8});
+  for (int i = 0; i < 4; ++i) x = g.op(ScalarOp::Min, {g.relu(g.conv(g.conv(x, {16}), {16})), g.scalar(6)});
+  int guards = 0;
+  for (const cuda::Job& job : schedule_for(g.finish({x}), cuda::named_target("sm_87"), half_options()).jobs)
+    guards +=
+        static_cast<int>(std::ranges::count(job.layer.decisions, kShownInfinitiesRule, &Decision::rule));
+  EXPECT_EQ(guards, 1);
+}
+
+TEST_P(Overflows, ATinyInputIsNoticedOnTheDevice) {
+  GraphBuilder g;
+  load(g.finish({g.linear(g.input({700, 8}), 4)}));
+  const auto is_noticed = [&](const Tensor& input) {
+    execution->set_inputs({&input, 1}, {});
+    execution->run();
+    auto& streamed = dynamic_cast<StreamExecution&>(*execution);
+    streamed.wait();
+    execution->activations();
+    return streamed.take_tiny_input() == 0U;
+  };
+  const Tensor tiny = random_tensor(DataType::Float32, {700, 8}, 1, -1e-6, 1e-6);
+  EXPECT_TRUE(is_noticed(tiny));
+  EXPECT_FALSE(is_noticed(Tensor(DataType::Float32, {700, 8})));
+  tiny.elements<float>()[5599] = 1;
+  EXPECT_FALSE(is_noticed(tiny));
+}
+
 TEST_P(Overflows, AreToldFromARealInfinityThatASigmoidMakesNan) {
   GraphBuilder g;
   load(g.finish({g.op(ScalarOp::Sigmoid, {g.linear(g.input({5, 32}), 21)})}));
@@ -131,6 +201,9 @@ TEST_P(Overflows, AreToldFromARealInfinityThatASigmoidMakesNan) {
             "matmul1+sigmoid1");
   EXPECT_TRUE(noticed_in(input_with(NAN)));
   EXPECT_FALSE(first_infinity_made_nan(segment.layers, execution->activations()));
+  execution->pass_infinities(true);
+  EXPECT_FALSE(noticed_in(input_with(INFINITY)));
+  EXPECT_TRUE(is_all_finite(output));
 }
 
 TEST_P(Overflows, AreToldFromTheModelsOwnInfinities) {
@@ -157,9 +230,7 @@ TEST_P(Overflows, AreToldFromTheModelsOwnNans) {
 TEST(EnqueuedOverflow, FailsTheWaitUnlessAnInputHasAHole) {
   const std::optional<TestGpu> gpu = TestGpu::real("");
   if (!gpu) GTEST_SKIP() << "needs a GPU";
-  const BuildOptions options{.device = Device::Cuda, .precision = Precision::Fp16, .tune = false};
-  Context context = make_engine(compile(two_products([](GraphBuilder&, ValueId x) { return x; }), options))
-                        .create_context();
+  Context context = half_engine(two_products([](GraphBuilder&, ValueId x) { return x; })).create_context();
   const cuda::Gpu::Scope scope(gpu->gpu);
   const cuda::Stream stream(gpu->gpu);
   const cuda::DeviceMemory input(gpu->gpu, 4096, "a test"), output(gpu->gpu, 4096, "a test");
@@ -182,6 +253,42 @@ TEST(EnqueuedOverflow, FailsTheWaitUnlessAnInputHasAHole) {
   EXPECT_NO_THROW(enqueue_and_wait(1));
   enqueue(input_with(1000));
   EXPECT_TRUE(fails_with([&] { enqueue_and_wait(NAN); }, "fp16-overflow"));
+}
+
+TEST(RealInfinities, PassAClipInAStrippedEngineOnAGpu) {
+  if (!TestGpu::real("")) GTEST_SKIP() << "needs a GPU";
+  GraphBuilder g;
+  const Graph graph = g.finish({g.op(ScalarOp::Min, {g.relu(g.linear(g.input({5, 32}), 21)), g.scalar(6)})});
+  Context context = half_engine(graph).create_context();
+  EXPECT_TRUE(is_all_finite(context.run({input_with(INFINITY)}).front()));
+  EXPECT_TRUE(fails_with([&] { context.run({input_with(1e5)}); }, "fp16-overflow"));
+}
+
+TEST(EnqueuedUnderflow, FailsTheWaitInAnyRunOnAGpu) {
+  const std::optional<TestGpu> gpu = TestGpu::real("");
+  if (!gpu) GTEST_SKIP() << "needs a GPU";
+  GraphBuilder g;
+  const Graph graph = g.finish({g.matmul(g.input({5, 32}), g.random({32, 32}))});
+  Context context = half_engine(graph).create_context();
+  const cuda::Gpu::Scope scope(gpu->gpu);
+  const cuda::Stream stream(gpu->gpu);
+  const cuda::DeviceMemory input(gpu->gpu, 4096, "a test"), output(gpu->gpu, 4096, "a test");
+  const auto enqueue = [&](double size) {
+    const Tensor given = random_tensor(DataType::Float32, {5, 32}, 1, -size, size);
+    stream.upload(input.address(), given.bytes().data(), given.bytes().size());
+    context.enqueue({{std::bit_cast<void*>(input.address()), DataType::Float32, {5, 32}}},
+                    {{std::bit_cast<void*>(output.address()), DataType::Float32, {5, 32}}}, stream.handle());
+  };
+  enqueue(1);
+  EXPECT_NO_THROW(context.wait());
+  enqueue(1e-7);
+  EXPECT_TRUE(fails_with([&] { context.wait(); }, "fp16-underflow"));
+  const auto replace_before_waiting = [&] {
+    enqueue(1e-7);
+    enqueue(1);
+    context.wait();
+  };
+  EXPECT_TRUE(fails_with(replace_before_waiting, "fp16-underflow"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, Overflows, testing::Bool(),

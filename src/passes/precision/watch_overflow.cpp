@@ -7,6 +7,7 @@
 
 #include "ir/run_checks.h"
 #include "ir/subgraphs.h"
+#include "passes/precision/bounds.h"
 #include "passes/rewriting.h"
 
 namespace pumice {
@@ -23,25 +24,20 @@ const Rule kShownInfinities(kShownInfinitiesRule,
                             "On a GPU, a function that is fused into a product and would hide an FP16 "
                             "overflow, such as a sigmoid, gives NaN "
                             "for an infinite sum, so that the run notices it. A run with a real infinity "
-                            "there is then done in FP32.");
+                            "there is done again without that.");
 const Rule kWatchedEpilogue("fp16-watched-epilogue",
                             "On a GPU, work that would hide an FP16 overflow in a result that cannot show "
                             "it, such as a comparison, runs "
                             "after the product and not in its epilogue, so that its input can be tested.");
 
-/// Each result of a product reads all of a pixel's channels. If an infinity meets weights of both signs
-/// there, a function that drops only one of the two infinities cannot hide it. With this many results, it
-/// mostly does.
-constexpr std::int64_t kEnoughChannels = 16;
+/// A bound of this or less rules out an overflow, whatever the roundings on the way.
+constexpr double kSafeMagnitude = 60000;
 
 /// What may make a value infinite or NaN. Of two causes, the later holds.
 enum class Infinities : std::uint8_t { None, Own, Overflow };
 
-/// How a value's size follows that of the caller's inputs.
-enum class Growth : std::uint8_t { Bounded, AsInput, Amplified };
-
 /// Which functions that drop an infinity are taken to be harmless.
-enum class Leniency : std::uint8_t { None, OneSided, Clamps };
+enum class Leniency : std::uint8_t { None, OneSided, Clamps, Saturation };
 
 bool is_number(const Term& term) { return term.op == ScalarOp::Constant; }
 
@@ -67,12 +63,12 @@ bool shows_infinities(const Expr& expr, Leniency leniency,
       case Exp:
       case Softplus: passes = from(0) && leniency >= Leniency::OneSided; break;
       case Min:
-      case Max: passes = from_any && leniency == Leniency::Clamps; break;
-      case Sign:
+      case Max: passes = from_any && leniency >= Leniency::Clamps; break;
+      case Sign: break;
       case Atan:
       case Tanh:
       case Erf:
-      case Sigmoid: break;
+      case Sigmoid: passes = from(0) && leniency == Leniency::Saturation; break;
       default: passes = from_any;
     }
     shows.push_back(passes && is_float(term.type));
@@ -93,11 +89,30 @@ int end_of_linear_steps(const Expr& expr, int source) {
   }
 }
 
-bool has_upper_bound(const Expr& expr) {
-  const Term& result = expr.result();
-  const auto is_bound = [&](int arg) { return is_number(expr.terms[arg]); };
-  return result.op == ScalarOp::Sigmoid || result.op == ScalarOp::Tanh ||
-         (result.op == ScalarOp::Min && std::ranges::any_of(result.args, is_bound));
+// Both give NaN where one of the terms `hidden` is infinite, as zero times an infinity is.
+Expr with_nans_added(const Expr& expr, const std::set<int>& hidden) {
+  ExprBuilder e;
+  Scalar result = e.splice(expr, {});
+  for (const int index : hidden) {
+    const Expr up_to_it{{expr.terms.begin(), expr.terms.begin() + index + 1}};
+    const Scalar zero = e.add(showing_zero());
+    result = result + select(zero > 0, 0, cast(e.splice(up_to_it, {}), result.type()) * 0);
+  }
+  return e.finish(result);
+}
+
+/// A ReLU or a clip then stays last, where it costs a kernel least.
+Expr with_nans_in_place(const Expr& expr, const std::set<int>& hidden) {
+  ExprBuilder e;
+  std::vector<Scalar> copies;
+  for (Term term : expr.terms) {
+    for (int& arg : term.args) arg = copies[arg].term;
+    const Scalar copy = e.add(std::move(term));
+    copies.push_back(hidden.contains(static_cast<int>(copies.size()))
+                         ? copy + copy * cast(e.add(showing_zero()), copy.type())
+                         : copy);
+  }
+  return e.finish(copies.back());
 }
 
 /// What is known of a term's sign. A later one says more.
@@ -166,8 +181,7 @@ bool applies_any(const Node& node, std::initializer_list<ScalarOp> ops) {
 class OverflowWatcher {
  public:
   OverflowWatcher(Graph& graph, const std::vector<Infinities>& of_inputs) : graph_(graph) {
-    for (std::size_t i = 0; i < of_inputs.size(); ++i)
-      facts_[graph.inputs()[i]] = {of_inputs[i], Growth::AsInput};
+    for (std::size_t i = 0; i < of_inputs.size(); ++i) facts_[graph.inputs()[i]] = {of_inputs[i]};
     for (const NodeId id : graph.order()) visit(id);
   }
 
@@ -184,7 +198,7 @@ class OverflowWatcher {
  private:
   struct Facts {
     Infinities infinities = Infinities::None;
-    Growth growth = Growth::Bounded;
+    Bounds bounds;
   };
 
   bool may_overflow(ValueId value) { return facts_[value].infinities == Infinities::Overflow; }
@@ -209,13 +223,10 @@ class OverflowWatcher {
     const Node& node = graph_.node(id);
     if (node.as<If>() || node.as<Loop>()) return visit_subgraphs(id);
     Facts facts;
-    for (const ValueId input : node.inputs) {
+    for (const ValueId input : node.inputs)
       if (may_overflow(input)) facts.infinities = Infinities::Overflow;
-      facts.growth = std::max(facts.growth, facts_[input].growth);
-    }
-    if (is_product(node) && facts.growth == Growth::AsInput) facts.growth = Growth::Amplified;
-    if (const Expr* expr = result_expr(node); expr != nullptr && !expr->empty() && has_upper_bound(*expr))
-      facts.growth = Growth::Bounded;
+    if (node.outputs.size() == 1)
+      facts.bounds = bounds_of_result(graph_, node, [&](ValueId input) { return facts_[input].bounds; });
     if (is_product(node)) {
       if (graph_.value(node.inputs[1]).is_narrowed) facts.infinities = Infinities::Overflow;
       if (facts.infinities == Infinities::Overflow && !keep_visible_in_epilogue(id))
@@ -282,47 +293,16 @@ class OverflowWatcher {
     return false;
   }
 
-  /// Clamps are spared where a convolution reads an image or bounded activations, because fused kernels
-  /// match them. An infinity from there lies beyond the clamp, as the true sum does.
-  Leniency leniency_of(const Node& node) {
-    const Shape& shape = graph_.type(node.output()).shape;
-    const Dim& channels = node.as<MatMul>() ? shape.back() : shape[1];
-    if (node.as<Conv>() && facts_[node.inputs[0]].growth != Growth::Amplified) return Leniency::Clamps;
-    const bool is_wide = channels.lower_bound(graph_.symbols) >= kEnoughChannels;
-    if (node.as<MatMul>())
-      return is_wide && has_weights_of_both_signs(node) ? Leniency::OneSided : Leniency::None;
-    // Fused kernels match a convolution's ReLU however few channels pruning has left, but not a final map's.
-    const std::optional<NodeId> reader = graph_.only_user(node.output());
-    const bool is_narrow_link = !is_wide && reader && graph_.node(*reader).as<Conv>();
-    const bool is_final_map = channels == Dim(1) && !is_narrow_link;
-    return !is_final_map && (is_narrow_link || has_weights_of_both_signs(node)) ? Leniency::OneSided
-                                                                                : Leniency::None;
-  }
-
-  /// Whether each input channel has a weight of each sign. That is assumed of any but a dense, constant
-  /// filter.
-  bool has_weights_of_both_signs(const Node& node) {
-    const Tensor* weights = graph_.constant(node.inputs[1]);
-    const auto* conv = node.as<Conv>();
-    if (weights == nullptr || !is_float(weights->type()) || weights->count() == 0 ||
-        (conv != nullptr ? conv->groups != 1 : !node.as<MatMul>()))
-      return true;
-    const std::span<const std::int64_t> shape = weights->shape();
-    const std::size_t axis = conv != nullptr ? 1 : shape.size() - 2;
-    const std::int64_t stretch = element_count(shape.subspan(axis + 1)), bytes = size_of(weights->type());
-    for (std::int64_t channel = 0; channel < shape[axis]; ++channel) {
-      bool has_positive = false, has_negative = false;
-      for (std::int64_t i = 0; !has_positive || !has_negative; ++i) {
-        if (i == weights->count() / shape[axis]) return false;
-        const std::int64_t at = (i / stretch * shape[axis] + channel) * stretch + i % stretch;
-        const float weight =
-            to_floats({weights->type(), {}, weights->bytes().slice(at * bytes, bytes)}).front();
-        // Zero times an infinity is NaN, which shows too.
-        has_positive |= weight >= 0;
-        has_negative |= weight <= 0;
-      }
-    }
-    return true;
+  /// For what the product's epilogue reads through `source`. Clamps pass on a NaN, so they are harmless where
+  /// no infinity can come, and a ReLU where one must come as plus infinity too.
+  Leniency leniency_of(const Node& node, const Term& source) {
+    const bool is_sum = source.op == ScalarOp::Accumulator;
+    const Bounds& bounds = facts_[node.inputs[is_sum ? 0 : source.index]].bounds;
+    if (bounds.magnitude() <= kSafeMagnitude && (!is_sum || graph_.constant(node.inputs[1]) != nullptr))
+      return Leniency::Clamps;
+    const bool is_one_sided =
+        is_sum ? turns_infinities_both_ways(graph_, node) : bounds.least >= -kSafeMagnitude;
+    return is_one_sided ? Leniency::OneSided : Leniency::None;
   }
 
   /// False if the result has no way to show an overflow in what the product reads.
@@ -331,26 +311,33 @@ class OverflowWatcher {
     const Expr* epilogue = result_expr(node);
     const Type& type = graph_.type(node.output());
     if (type.quantization) graph_.value(node.output()).watch = OverflowWatch::Sources;
-    if (epilogue == nullptr || epilogue->empty() || type.quantization) return true;
+    if (epilogue == nullptr || type.quantization) return true;
+    // A max pool drops minus infinity, as a ReLU does.
+    const bool is_pooled = std::ranges::any_of(graph_.users(node.output()), [&](NodeId user) {
+      const auto* pool = graph_.node(user).as<Pool>();
+      return pool != nullptr && pool->reducer == Reducer::Max;
+    });
+    if (epilogue->empty() && !is_pooled) return true;
+    const Expr sums{{Term{.op = ScalarOp::Accumulator}}};
+    if (epilogue->empty()) epilogue = &sums;
     if (!is_float(type.element) || has_own_infinities(node)) return false;
-    const Leniency leniency = leniency_of(node);
     std::set<int> hidden;
+    bool passes_nans = true;
     for (const Term& source : epilogue->terms) {
       const bool matters = source.op == ScalarOp::Accumulator ||
                            (source.op == ScalarOp::Operand && may_overflow(node.inputs[source.index]));
-      if (matters &&
-          !shows_infinities(*epilogue, leniency, [&](const Term& term) { return &term == &source; }))
-        hidden.insert(end_of_linear_steps(*epilogue, static_cast<int>(&source - epilogue->terms.data())));
+      const auto shows = [&](Leniency leniency) {
+        return shows_infinities(*epilogue, leniency, [&](const Term& term) { return &term == &source; });
+      };
+      if (!matters || (shows(Leniency::None) && !is_pooled)) continue;
+      if (const Leniency leniency = leniency_of(node, source); leniency != Leniency::None && shows(leniency))
+        continue;
+      hidden.insert(end_of_linear_steps(*epilogue, static_cast<int>(&source - epilogue->terms.data())));
+      passes_nans &= shows(Leniency::Saturation);
     }
     if (hidden.empty()) return true;
-    ExprBuilder e;
-    Scalar result = e.splice(*epilogue, {});
-    // Zero times an infinity is NaN.
-    for (const int index : hidden) {
-      const Expr up_to_it{{epilogue->terms.begin(), epilogue->terms.begin() + index + 1}};
-      result = result + cast(e.splice(up_to_it, {}), result.type()) * 0;
-    }
-    graph_.rewrite(id, with_result_expr(node.op, e.finish(result)), node.inputs);
+    Expr showing = passes_nans ? with_nans_in_place(*epilogue, hidden) : with_nans_added(*epilogue, hidden);
+    graph_.rewrite(id, with_result_expr(node.op, std::move(showing)), node.inputs);
     graph_.origin(id).record(
         kShownInfinities.applied("it gives NaN for an infinite sum, which its function would hide"));
     return true;
@@ -415,8 +402,7 @@ class OverflowWatcher {
     OverflowWatcher inner(*copy, given);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       Facts& result = facts_[node.outputs[i]];
-      result = {std::max(result.infinities, inner.infinities(copy->outputs()[first_result + i].value)),
-                Growth::Amplified};
+      result = {std::max(result.infinities, inner.infinities(copy->outputs()[first_result + i].value))};
     }
     subgraph.graph = copy;
   }
@@ -435,6 +421,21 @@ bool has_narrowed_values(const Graph& graph) {
 }
 
 }  // namespace
+
+Expr without_shown_infinities(const Expr& expr) {
+  if (expr.empty()) return expr;
+  ExprBuilder e;
+  std::vector<Scalar> copies;
+  for (Term term : expr.terms) {
+    const Term* added = term.op == ScalarOp::Add ? &expr.terms[term.args[1]] : nullptr;
+    const bool only_shows = added != nullptr && added->op == ScalarOp::Mul &&
+                            added->args[0] == term.args[0] && expr.terms[added->args[1]] == showing_zero();
+    const int shown = only_shows ? term.args[0] : -1;
+    for (int& arg : term.args) arg = copies[arg].term;
+    copies.push_back(only_shows ? copies[shown] : e.add(std::move(term)));
+  }
+  return e.finish(copies.back());
+}
 
 void watch_for_overflow(Graph& graph) {
   if (has_narrowed_values(graph))

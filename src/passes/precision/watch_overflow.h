@@ -11,4 +11,7 @@ namespace pumice {
 /// one makes a NaN of it instead or, where its result cannot hold one, becomes a node of its own.
 void watch_for_overflow(Graph& graph);
 
+/// A ReLU or a clip as it was before watch_for_overflow() had it give NaN for an infinity.
+Expr without_shown_infinities(const Expr& expr);
+
 }  // namespace pumice

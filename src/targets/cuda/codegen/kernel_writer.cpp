@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/element_types.h"
 
@@ -101,6 +102,12 @@ std::string KernelWriter::report(OverflowSign sign) {
   return fmt::format("report_overflow({});", static_cast<int>(sign));
 }
 
+std::string KernelWriter::showing_zero() {
+  if (std::ranges::count(call_.argument_names, "showing_zero") == 0)
+    add("float", "showing_zero", {.kind = Argument::Kind::ShowingZero});
+  return "p.showing_zero";
+}
+
 void KernelWriter::nest(std::string_view type, std::string_view name, const KernelWriter& inner) {
   declarations_ +=
       fmt::format("  struct {} {{\n{}{}  }} {};\n", type, inner.declarations_, inner.members_, name);
@@ -110,15 +117,38 @@ void KernelWriter::nest(std::string_view type, std::string_view name, const Kern
     call_.argument_names.push_back(fmt::format("{}.{}", name, inner_name));
 }
 
+std::string KernelWriter::watch_inputs() {
+  std::set<int> buffers;
+  for (const Argument& argument : call_.launch.arguments)
+    if (argument.place && argument.place->space == Place::Space::Buffer &&
+        storage_.buffers[argument.place->index].watched_input > 0)
+      buffers.insert(argument.place->index);
+  if (buffers.empty()) return {};
+  pointer("input_signs", "int", {.space = Place::Space::State, .offset = kStateOverflowOffset});
+  std::string code;
+  for (int i = 0; const int buffer : buffers) {
+    const std::string name = fmt::format("watched{}", i++);
+    pointer(name, "const float", {.index = buffer});
+    add("i64", name + "_bytes", {.kind = Argument::Kind::Int64, .integer = storage_.buffers[buffer].bytes});
+    add("int", name + "_number", {.integer = storage_.buffers[buffer].watched_input});
+    code +=
+        fmt::format("  watch_for_tiny_input(p.{0}, p.{0}_bytes / 4, p.input_signs + {1}, p.{0}_number);\n",
+                    name, static_cast<int>(OverflowSign::TinyInput));
+  }
+  return code;
+}
+
 KernelCall KernelWriter::finish(std::string_view body, const Grid& grid) {
+  const std::string watch = watch_inputs();
   const std::string bounds = grid.resident_blocks > 0
                                  ? fmt::format("{}, {}", grid.threads, grid.resident_blocks)
                                  : fmt::format("{}", grid.threads);
   call_.source = fmt::format(
-      "#include \"{}\"\n\nstruct Arguments {{\n{}{}}};\n\n"
+      "#include \"{}\"\n{}\nstruct Arguments {{\n{}{}}};\n\n"
       "extern \"C\" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Arguments p) "
-      "{{\n{}\n}}\n",
-      header_, declarations_, members_, bounds, kEntryPoint, body);
+      "{{\n{}{}\n}}\n",
+      header_, watch.empty() ? "" : "#include \"generic/tiny_input.cuh\"\n", declarations_, members_, bounds,
+      kEntryPoint, watch, body);
   call_.launch.blocks = grid.blocks;
   call_.launch.threads = grid.threads;
   call_.launch.shared_bytes = grid.shared_bytes;

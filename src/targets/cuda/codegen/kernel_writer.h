@@ -102,6 +102,8 @@ class KernelWriter {
   std::string failure(int run_check);
   /// A call of a member, which tells the host that this layer met a sign of an FP16 overflow.
   std::string report(OverflowSign sign);
+  /// An expression for the term of that name in ir/run_checks.h.
+  std::string showing_zero();
 
   /// Makes `inner`'s members those of a member `name` of the type `type`. Nothing may be passed after it, and
   /// its first argument must be a pointer, so that the compiler pads the two as a launch does.
@@ -110,6 +112,8 @@ class KernelWriter {
   KernelCall finish(std::string_view body, const Grid& grid);
 
  private:
+  /// The statements that test each watched input that it reads.
+  std::string watch_inputs();
   void add(std::string_view type, std::string_view name, Argument argument);
 
   Storage& storage_;

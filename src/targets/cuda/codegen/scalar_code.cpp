@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "ir/run_checks.h"
 
 namespace pumice::cuda {
 namespace {
@@ -84,6 +85,7 @@ std::string float_literal(float value) {
 }
 
 std::string term_code(KernelWriter& writer, const Term& term, std::span<const std::string> args) {
+  if (term == showing_zero()) return writer.showing_zero();
   if (term.op == ScalarOp::Constant) return constant_code(term);
   if (term.op == ScalarOp::Size) return fmt::format("{}({})", device_type(term.type), writer.size(term.size));
   auto arg = [&](std::size_t i) { return i < args.size() ? std::string_view(args[i]) : std::string_view(); };
@@ -127,9 +129,10 @@ std::string decode_code(const Type& type, std::string_view packed, std::string_v
 std::string encode_code(const Type& type, std::string_view values, std::string_view result) {
   const std::string_view stored = device_type(type.element);
   if (!type.quantization) return fmt::format("const auto {} = pack<{}>({});\n", result, stored, values);
-  return fmt::format("for (float& value : {0}) value /= {1};\nconst auto {2} = quantize<{3}>({0}, {4});\n",
-                     values, float_literal(type.quantization->scales.at(0)), result, stored,
-                     type.quantization->zero_point);
+  return fmt::format(
+      "for (float& value : {0}) value = divided_by_scale(value, {1});\nconst auto {2} = quantize<{3}>({0}, "
+      "{4});\n",
+      values, float_literal(type.quantization->scales.at(0)), result, stored, type.quantization->zero_point);
 }
 
 std::string offset_code(KernelWriter& writer, std::string_view index,

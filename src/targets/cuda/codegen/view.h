@@ -62,6 +62,8 @@ struct Storage {
     DataType element = DataType::UInt8;
     /// It holds an input, and the output that is carried to it.
     bool is_updated_in_place = false;
+    /// If it is an input that kernels watch for values that are all too small for FP16: its number from 1.
+    int watched_input = 0;
   };
 
   std::vector<Symbol> symbols;

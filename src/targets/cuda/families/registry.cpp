@@ -116,8 +116,13 @@ std::unique_ptr<Draft> make_draft(Graph graph, const Target& target, const Build
     return view;
   };
   DraftGraph& outermost = draft->graphs.emplace_back(DraftGraph{&model});
-  for (const ValueId input : model.inputs())
+  const bool has_halves = options.precision == Precision::Fp16 || options.precision == Precision::Int8;
+  for (const ValueId input : model.inputs()) {
     outermost.inputs.push_back(border(model.value(input).name, input, draft->inputs));
+    if (has_halves && model.type(input).element == DataType::Float32)
+      draft->storage.buffers[draft->inputs.back().buffer].watched_input =
+          static_cast<int>(draft->inputs.size());
+  }
   for (const Output& output : model.outputs())
     outermost.outputs.push_back(border(output.name, output.value, draft->outputs));
   for (const auto [input, output] : in_place_updates(model, options)) {
@@ -125,6 +130,7 @@ std::unique_ptr<Draft> make_draft(Graph graph, const Target& target, const Build
     draft->outputs[output].buffer = outermost.outputs[output].place.index = buffer;
     draft->storage.buffers[buffer].bytes = draft->outputs[output].type.bytes();
     draft->storage.buffers[buffer].is_updated_in_place = true;
+    draft->storage.buffers[buffer].watched_input = 0;
   }
 
   // An If or a Loop adds its graphs to the list as it is lowered.

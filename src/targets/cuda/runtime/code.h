@@ -28,8 +28,9 @@ enum class OverflowSign : std::uint8_t {
   NotFinite,  ///< It read or wrote an infinity or a NaN.
   Rounded,    ///< It rounded a finite number to an FP16 infinity.
   SpreadNan,  ///< A launch that has an exact one made a sum that is NaN.
+  TinyInput,  ///< An input is all below FP16's normal numbers. Its word holds that input's number from 1.
 };
-constexpr int kOverflowSigns = 3;
+constexpr int kOverflowSigns = 4;
 constexpr int kStateBytes = kStateCounterOffset + kMostLanes * kLaneCounterBytes;
 /// Kernels read whole vectors, so this much past the end of any buffer or constant must be readable.
 constexpr int kReadSlackBytes = 256;
@@ -73,7 +74,16 @@ struct TensorMap {
 
 /// A member of the one structure that a kernel takes.
 struct Argument {
-  enum class Kind : std::uint8_t { Int32, Int64, Float, Divisor, Pointer, TensorMap, LayerNumber };
+  enum class Kind : std::uint8_t {
+    Int32,
+    Int64,
+    Float,
+    Divisor,
+    Pointer,
+    TensorMap,
+    LayerNumber,
+    ShowingZero
+  };
   Kind kind = Kind::Int32;
   Dim integer;
   float real = 0;

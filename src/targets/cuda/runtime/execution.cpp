@@ -66,9 +66,13 @@ class CodeExecution : public StreamExecution {
 
   void run() override {
     const Gpu::Scope scope(loaded_.gpu_);
-    add_run(stream_, host_.prepare_run(given_symbols_),
-            host_.is_shared() ? Replay::OnceSeen : Replay::Always);
+    const Replay replay = passes_infinities_  ? Replay::Never
+                          : host_.is_shared() ? Replay::OnceSeen
+                                              : Replay::Always;
+    add_run(stream_, host_.prepare_run(given_symbols_), replay);
   }
+
+  void pass_infinities(bool passes) override { passes_infinities_ = passes; }
 
   // All that the host needs is sent ahead, so that it waits only once.
   std::vector<Tensor> outputs() override {
@@ -76,6 +80,8 @@ class CodeExecution : public StreamExecution {
     send_failed_layer(stream_);
     std::vector<Tensor> tensors = fetch_outputs();
     const bool has_failed = failed_layer_ && std::exchange(*failed_layer_, 0) != 0;
+    // The host has tested these inputs itself.
+    take_tiny_input();
     if (take_sign(OverflowSign::SpreadNan) != 0) {
       run_again_exactly();
       require_checks_passed();
@@ -89,6 +95,11 @@ class CodeExecution : public StreamExecution {
     const int rounded = take_sign(OverflowSign::Rounded), not_finite = take_sign(OverflowSign::NotFinite);
     if (rounded == 0 && not_finite == 0) return std::nullopt;
     return Overflow{loaded_.layer_names_.at((rounded != 0 ? rounded : not_finite) - 1), rounded != 0};
+  }
+
+  std::optional<std::size_t> take_tiny_input() override {
+    const int number = take_sign(OverflowSign::TinyInput);
+    return number > 0 ? std::optional<std::size_t>(number - 1) : std::nullopt;
   }
 
   std::vector<Activation> activations() override {
@@ -265,6 +276,7 @@ class CodeExecution : public StreamExecution {
       add_launch(launch.exact.empty() ? launch : launch.exact.front(), stream_, host_.addresses());
     });
     stream_.wait();
+    take_tiny_input();
   }
 
   // The caller's buffers may be gone by now, so the run cannot be repeated.
@@ -297,7 +309,9 @@ class CodeExecution : public StreamExecution {
 
   void add_launch(const Launch& launch, const Stream& stream, const Addresses& addresses) const {
     const Launch& chosen = graphs_.chosen(launch);
-    loaded_.kernels_[chosen.kernel].launch(chosen, addresses, symbols_, stream);
+    std::optional<Addresses> passing;
+    if (passes_infinities_) passing.emplace(addresses).passes_infinities = true;
+    loaded_.kernels_[chosen.kernel].launch(chosen, passing ? *passing : addresses, symbols_, stream);
   }
 
   void perform(const Stream& stream, const Addresses& addresses, const Launcher& launch) {
@@ -354,7 +368,7 @@ class CodeExecution : public StreamExecution {
   RunGraphs graphs_;
   /// As the inputs give them, and as the last run left them.
   Ints given_symbols_, symbols_;
-  bool has_enqueued_ = false, keeps_inputs_ = false;
+  bool has_enqueued_ = false, keeps_inputs_ = false, passes_infinities_ = false;
   /// A copy of the state's first word, which enqueued runs write as they end.
   std::shared_ptr<int> failed_layer_;
   /// Kernels write them: see kStateOverflowOffset.

@@ -81,6 +81,7 @@ void put_arguments(const Driver& driver, const Launch& launch, const Addresses& 
       case Argument::Kind::Divisor: put_divisor(block, integer); break;
       case Argument::Kind::Pointer: block.put(addresses.of(*argument.place, symbols)); break;
       case Argument::Kind::LayerNumber: block.put(launch.layer + 1); break;
+      case Argument::Kind::ShowingZero: block.put(addresses.passes_infinities ? 0x1p-100F : 0.0F); break;
       case Argument::Kind::TensorMap:
         encode_tensor_map(driver, *argument.map, addresses.of(*argument.place, symbols), symbols,
                           block.reserve(128, 64));

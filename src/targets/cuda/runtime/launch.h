@@ -15,6 +15,8 @@ struct Addresses {
   DevicePointer state = 0;
   /// Unless it is 0, it stands in for the state's words at kStateOverflowOffset.
   DevicePointer overflow_signs = 0;
+  /// As Execution::pass_infinities().
+  bool passes_infinities = false;
 
   DevicePointer of(const Place& place, const Ints& symbols) const;
 };

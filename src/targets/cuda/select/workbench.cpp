@@ -120,12 +120,14 @@ std::vector<double> Workbench::time(std::span<const Sequence> sequences) {
   const Memory memory = memory_for(sequences);
   // A first round finds the contenders, and more rounds, in turn, spread any drift of the clock over them.
   constexpr int kRounds = 3;
-  constexpr double kContenderMargin = 1.15, kMicrosecondsInARound = 400;
+  constexpr double kContenderMargin = 1.15, kHopelessMargin = 2, kMicrosecondsInARound = 400;
   std::vector<std::vector<double>> samples(sequences.size());
   double best = INFINITY;
   for (int round = 0; round <= kRounds; ++round) {
     for (std::size_t i = 0; i < sequences.size(); ++i) {
-      if (round > 0 && samples[i][0] > best * kContenderMargin) continue;
+      // Other work on the GPU can spoil a first time, so only a hopeless one is not tried again.
+      const double margin = round == 1 ? kHopelessMargin : kContenderMargin;
+      if (round > 0 && std::ranges::min(samples[i]) > best * margin) continue;
       const int repeats = round == 0 ? 4 : std::clamp(static_cast<int>(kMicrosecondsInARound / best), 2, 24);
       samples[i].push_back(stream_.time_repeated(repeats, 3, [&] { run(sequences[i], memory.addresses); }));
       if (round == 0) best = std::min(best, samples[i][0]);
@@ -134,7 +136,7 @@ std::vector<double> Workbench::time(std::span<const Sequence> sequences) {
   std::vector<double> times;
   for (std::vector<double>& of_one : samples) {
     std::sort(of_one.begin() + 1, of_one.end());
-    times.push_back(of_one.size() == 1 ? of_one[0] : of_one[1 + kRounds / 2]);
+    times.push_back(of_one.size() <= kRounds ? std::ranges::min(of_one) : of_one[1 + kRounds / 2]);
   }
   return times;
 }
@@ -144,7 +146,8 @@ KernelCall Workbench::comparison(const View& result, float limit) const {
   // Codes are compared as they are, so that layers share this kernel.
   View view = transposed(result, layout_of(result, storage_.symbols).order);
   view.type.quantization.reset();
-  KernelWriter writer(storage_, "generic/compare.cuh");
+  Storage own{.symbols = storage_.symbols, .buffers = std::vector<Storage::Request>(3)};
+  KernelWriter writer(own, "generic/compare.cuh");
   writer.constant("kThreads", kComparingThreads);
   int buffer = 0;
   for (const char* name : {"tested", "plain"}) {

@@ -33,7 +33,7 @@ std::string packed_pair_code(KernelWriter& writer, Expr expr,
   const bool is_relu = expr.terms[result].op == ScalarOp::Relu || (floor && floor->second == 0);
   if (is_relu) result = floor ? floor->first : expr.terms[result].args[0];
 
-  std::string code = "    auto of = [&](float value, int side) {\n";
+  std::string code = "    const auto& p = *this;\n    auto of = [&](float value, int side) {\n";
   for (int i = 0; i <= result; ++i) {
     const Term& term = expr.terms[i];
     std::vector<std::string> args;

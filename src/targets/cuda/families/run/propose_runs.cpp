@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "ir/expr_builder.h"
+#include "passes/precision/bounds.h"
+#include "passes/precision/watch_overflow.h"
 #include "targets/cuda/families/block/match_block.h"
 #include "targets/cuda/families/block/prologue.h"
 #include "targets/cuda/families/run/block_run.h"
@@ -65,7 +67,7 @@ bool fits_halves(const BlockPrologue& scale_and_shift) {
          std::all_of(shifts.begin(), shifts.end(), is_held);
 }
 
-std::optional<Link> link_of(BlockMatch match) {
+std::optional<Link> link_of(const Graph& graph, BlockMatch match) {
   const BlockShape& shape = match.shape;
   if (shape.is_depthwise || match.obstacle || match.middle->as<Conv>()->window.pads_begin != Shape{1, 1})
     return std::nullopt;
@@ -75,6 +77,10 @@ std::optional<Link> link_of(BlockMatch match) {
         shape.width != shape.out_width)
       return std::nullopt;
     match.epilogue = std::move(*rest);
+  } else if (match.shortcut && turns_infinities_both_ways(graph, *match.last) &&
+             turns_infinities_both_ways(graph, graph.node(*match.shortcut))) {
+    // The shortcut's result is never stored, so it cannot overflow.
+    match.epilogue = without_shown_infinities(match.epilogue);
   }
   if (match.epilogue.terms.size() == 1 && match.epilogue.result().op == ScalarOp::Accumulator)
     match.epilogue = {};
@@ -87,7 +93,13 @@ std::optional<Link> link_of(BlockMatch match) {
   return link;
 }
 
-Expr activation_of(const Node* conv) { return conv->as<Conv>()->epilogue; }
+Expr activation_of(const Node* conv) { return without_shown_infinities(conv->as<Conv>()->epilogue); }
+
+/// A run has one code for an activation of all its blocks, so it shows infinities if any of them must.
+Expr fullest(const auto& blocks, const auto& activation_in) {
+  const auto terms = [&](const auto& block) { return std::invoke(activation_in, block).terms.size(); };
+  return std::invoke(activation_in, *std::ranges::max_element(blocks, {}, terms));
+}
 
 /// Whether `next` alone reads the result of the chain, and can share its code.
 bool continues(const Graph& graph, Links chain, const Link& next) {
@@ -101,8 +113,8 @@ bool continues(const Graph& graph, Links chain, const Link& next) {
   return !next.shortcut && !graph.is_output(stream) && std::all_of(users.begin(), users.end(), is_in_next) &&
          std::none_of(next.epilogue.terms.begin(), next.epilogue.terms.end(), reads_stream) &&
          graph.type(stream).element == DataType::Float16 && is_block_activation(last.epilogue) &&
-         last.epilogue == chain.front().epilogue && next.prologue.expr == last.prologue.expr &&
-         activation_of(next.first) == activation_of(last.first) &&
+         without_shown_infinities(last.epilogue) == without_shown_infinities(chain.front().epilogue) &&
+         next.prologue.expr == last.prologue.expr && activation_of(next.first) == activation_of(last.first) &&
          next.shape.is_basic == last.shape.is_basic &&
          (next.shape.is_basic || activation_of(next.middle) == activation_of(last.middle));
 }
@@ -114,7 +126,7 @@ std::vector<std::vector<Link>> find_chains(const Lowering& lowering) {
   for (const NodeId id : lowering.order()) {
     std::optional<BlockMatch> match = match_block(lowering, id);
     if (!match) match = match_basic_block(lowering, id);
-    std::optional<Link> link = match ? link_of(std::move(*match)) : std::nullopt;
+    std::optional<Link> link = match ? link_of(graph, std::move(*match)) : std::nullopt;
     if (!link) continue;
     const auto before = chain_that_makes.find(link->input);
     const bool joins = before != chain_that_makes.end() && continues(graph, chains[before->second], *link);
@@ -167,15 +179,20 @@ Obstacle lower_run(Lowering& lowering, Links links) {
     return fmt::format("an image of {}x{}x{} and the weights of its blocks do not fit one multiprocessor",
                        lowering.storage().most(shape.out_height), lowering.storage().most(shape.out_width),
                        shape.outputs);
-  const auto problem =
-      std::make_shared<RunProblem>(RunProblem{.shape = run_shape(links),
-                                              .activation = links.front().epilogue,
-                                              .input = block_input(lowering, links.front())});
+  const auto problem = std::make_shared<RunProblem>(
+      RunProblem{.shape = run_shape(links),
+                 .activation = fullest(links.first(links.size() - 1), &Link::epilogue),
+                 .input = block_input(lowering, links.front())});
   for (const Link& link : links)
     problem->blocks.push_back(
         {link.prologue, block_layer_of(graph, *link.first), block_layer_of(graph, *link.middle),
          block_layer_of(graph, *link.last),
          link.shortcut ? block_layer_of(graph, graph.node(*link.shortcut)) : BlockLayer{}});
+  for (BlockLayer RunBlock::*layer : {&RunBlock::first, &RunBlock::middle}) {
+    const Expr shared =
+        fullest(problem->blocks, [&](const RunBlock& block) { return (block.*layer).activation; });
+    for (RunBlock& block : problem->blocks) (block.*layer).activation = shared;
+  }
   problem->epilogue = block_epilogue(lowering, links.back(), std::vector<float>(links.back().shape.outputs));
   for (std::size_t i = 0; i < links.size(); ++i) {
     const double gain = problem->shrinks(i) ? greatest_gain(problem->blocks[i], links[i].shape) : 1;
