@@ -112,6 +112,14 @@ DEVICE void load_box(u32 to, const TensorMap& map, int channel, int x, int y, in
       "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address())
       : "memory");
 }
+DEVICE void load_box(u32 to, const TensorMap& map, int channel, int x, int y, int z, int clip,
+                     Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(clip), "r"(done.address())
+      : "memory");
+}
 // (x, y) is where the first pixel's filter window starts in the input; (tap_x, tap_y) is added to each pixel.
 template <bool ToPair>
 DEVICE void load_im2col(u32 to, const TensorMap& map, int channel, int x, int y, int image, u16 tap_x,
@@ -130,6 +138,15 @@ DEVICE void load_im2col(u32 to, const TensorMap& map, int channel, int x, int y,
         " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
         "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address()), "h"(tap_x), "h"(tap_y)
         : "memory");
+}
+DEVICE void load_im2col(u32 to, const TensorMap& map, int channel, int x, int y, int z, int clip, u16 tap_x,
+                        u16 tap_y, u16 tap_z, Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(clip), "r"(done.address()), "h"(tap_x), "h"(tap_y),
+      "h"(tap_z)
+      : "memory");
 }
 DEVICE void store_box(const TensorMap& map, int channel, int pixel, int run, u32 from) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),

@@ -20,19 +20,20 @@ DEVICE void convolve(const P& p) {
   Pipeline<P> pipeline{p, pipeline_barriers, shared_address(shared_memory())};
   Output output{p, pipeline, output_barriers};
   const int warp = uniform_warp();
+  constexpr bool kHasLongWalk = P::kSkipsPadding || P::kHasFrames;
   if constexpr (!P::kPersistent) {
     if (warp < 4 * P::kConsumers)
       pipeline.consume(P::kConsumers == 1 ? 0 : warp / 4, output);
     else if (elect_one())
       pipeline.produce();
   } else if (warp < 4) {
-    give_up_registers<P::kSkipsPadding ? 56 : 40>();
+    give_up_registers<kHasLongWalk ? 56 : 40>();
     if (warp == 0 && elect_one())
       pipeline.produce();
     else if ((warp == 1 || warp == 2) && elect_one())
       output.assist(warp - 1);
   } else {
-    take_registers<P::kSkipsPadding ? 224 : 232>();
+    take_registers<kHasLongWalk ? 224 : 232>();
     pipeline.consume(warp / 4 - 1, output);
   }
 }

@@ -19,6 +19,7 @@
 
 #include "generic/input_scaling.cuh"
 #include "sm90/pixel_walk.cuh"
+#include "sm90/row_norm.cuh"
 
 namespace sm90 {
 
@@ -55,6 +56,8 @@ struct Pipeline {
   u32 memory;
   // This block's tiles are blockIdx.x, then every gridDim.x-th, below this.
   const int end = end_of_tiles();
+  // Of a consumer's present tile.
+  RowNorm<P> norm;
 
   DEVICE int end_of_tiles() const {
     if constexpr (!P::kChained)
@@ -250,6 +253,7 @@ struct Pipeline {
       if (P::kPingPong && leads_warp && is_last && step == count - 1) bar.turn[consumer ^ 1].arrive();
       wgmma_wait<kDrain ? 0 : 1>();
       if (kDrain || step > 0) release(kDrain ? stage.index : previous);
+      if constexpr (P::kNormalises) norm.add(at + P::kPixelOffset);
     }
     wgmma_wait<0>();
     if (!kDrain) release(previous);
@@ -293,7 +297,9 @@ struct Pipeline {
       define_sums(d);
       // Without turns, a consumer more than a lap ahead would mistake an old phase for its own.
       if (P::kPingPong) bar.turn[consumer].wait(turn);
+      norm = {};
       multiply(d, stage, tile, consumer);
+      if constexpr (P::kNormalises) norm.divide(p, d, consumer, turn ^ consumer);
       if (P::kPingPong) stage.skip(steps_of(tile_at(index + gridDim.x)));
       output.finish(d, prepared, tile, consumer);
     }

@@ -96,6 +96,19 @@ struct PixelWalk {
     if constexpr (P::kSkipsPadding) step += (u32(p.taps_x) - columns.count()) * u32(p.channel_steps);
   }
 
+  // The frames that a filter covers count as further channels, and the result's frames as images.
+  DEVICE void load_frame(u32 to, u32 channel, Barrier& loaded) const {
+    const int own = channel % p.frame_channels, deeper = channel / p.frame_channels * p.dilation_z;
+    const int x = out_x * p.stride_x - p.pad_x, y = out_y * p.stride_y - p.pad_y;
+    const int z = u32(image) % p.out_frames * p.stride_z - p.pad_z, clip = u32(image) / p.out_frames;
+    if constexpr (P::kStrips)
+      load_box(to, p.input, own, x + tap_x * p.dilation_x, y + tap_y * p.dilation_y, z + deeper, clip,
+               loaded);
+    else
+      load_im2col(to, p.input, own, x, y, z, clip, tap_x * p.dilation_x, tap_y * p.dilation_y, deeper,
+                  loaded);
+  }
+
   DEVICE void load(u32 to, Barrier& loaded) const {
     constexpr int kStepChannels = P::kRowBytes / sizeof(typename P::Element);
     to += first_fetched() * P::kRowBytes;
@@ -105,7 +118,9 @@ struct PixelWalk {
                                        out_y * p.shortcut_stride_y, image, 0, 0, loaded);
     }
     const int channel = first_channel + channel_step * kStepChannels;
-    if constexpr (P::kPointwise)
+    if constexpr (P::kHasFrames)
+      load_frame(to, channel, loaded);
+    else if constexpr (P::kPointwise)
       load_box<P::kPaired>(to, p.input, channel, pixel, 0, loaded);
     else if constexpr (P::kStrips)
       load_box(to, p.input, channel, out_x - p.pad_x + tap_x * p.dilation_x,

@@ -15,6 +15,7 @@ struct FusedCase {
   std::string name, rule;
   /// In FP16 for Hopper, with the conversions of its inputs and outputs.
   std::size_t most_kernels = 0;
+  bool needs_hopper = false;
 };
 
 const FusedCase kFusedCases[] = {{"fused_group_norm", "gpu-activated-norm", 5},
@@ -37,6 +38,9 @@ const FusedCase kFusedCases[] = {{"fused_group_norm", "gpu-activated-norm", 5},
                                  {"fused_packed_weights", "gpu-packed-weights", 3},
                                  {"fused_norm_of_few_rows", "gpu-normalised-input", 4},
                                  {"fused_rms_norm_of_few_rows", "gpu-normalised-input", 4},
+                                 {"fused_norm_of_many_rows", "gpu-normalised-input", 4, true},
+                                 {"fused_rms_norm_of_many_rows", "gpu-normalised-input", 4, true},
+                                 {"fused_volumes", "gpu-volume-in-place", 5, true},
                                  {"fused_quantized_encoder", "gpu-quantized-norm", 7},
                                  {"fused_decoder_attention", "gpu-heads-in-place", 6},
                                  {"fused_shifted_windows", "gpu-heads-in-place", 7},
@@ -87,6 +91,7 @@ TEST_P(Fusions, AreChosen) {
 
 TEST_P(Fusions, MatchTheReferenceOnHost) {
   if (!can_compile_for_emulator()) GTEST_SKIP() << "the sources are not here";
+  if (GetParam().needs_hopper) GTEST_SKIP() << "only Hopper has its kernels";
   check_fusion(TestGpu::emulated(), GetParam(), 2);
 }
 

@@ -243,8 +243,6 @@ TEST(EnqueuedOverflow, FailsTheWaitUnlessAnInputHasAHole) {
     enqueue(input_with(outlier));
     context.wait();
   };
-  enqueue(random_tensor(DataType::Float32, {5, 32}, 1, -1e-7, 1e-7));
-  EXPECT_NO_THROW(context.wait()) << "the model's bias outweighs such inputs";
   EXPECT_TRUE(fails_with([&] { enqueue_and_wait(1000); }, "fp16-overflow", {"\"matmul1+relu1\" overflows"}));
   EXPECT_NO_THROW(enqueue_and_wait(1));
   EXPECT_NO_THROW(enqueue_and_wait(NAN));
@@ -289,6 +287,11 @@ TEST(EnqueuedUnderflow, FailsTheWaitInAnyRunOnAGpu) {
     context.wait();
   };
   EXPECT_TRUE(fails_with(replace_before_waiting, "fp16-underflow"));
+
+  GraphBuilder biased;
+  context = half_engine(biased.finish({biased.linear(biased.input({5, 32}), 32)})).create_context();
+  enqueue(1e-7);
+  EXPECT_NO_THROW(context.wait()) << "the model's bias outweighs such inputs";
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, Overflows, testing::Bool(),

@@ -136,6 +136,23 @@ void add_decoding_steps(Cases& cases) {
   };
   cases.product("fused_norm_of_few_rows", step(77, 1112, true)).shapes = {{3}, {1}};
   cases.product("fused_rms_norm_of_few_rows", step(1096, 24, false)).shapes = {{2}};
+  const auto many_rows = [](std::int64_t width, bool subtracts_mean) -> Cases::Build {
+    return [=](GraphBuilder& g) -> Values {
+      // The rows' mean is larger than their deviation, and the scale far from 1.
+      const ValueId x = g.add(g.linear(g.input({g.symbol("rows", 1, 301, 301), 1, 40}), width), g.scalar(2));
+      const ValueId bias = subtracts_mean ? g.random({width}) : g.scalar(0);
+      const ValueId normalised =
+          g.node(LayerNorm{2, 1e-5F, subtracts_mean}, {x, g.random({width}, 2, 5), bias});
+      return {g.linear(g.op(ScalarOp::Gelu, {g.linear(normalised, 264)}), 8)};
+    };
+  };
+  cases.product("fused_norm_of_many_rows", many_rows(200, true)).shapes = {{301}, {3}};
+  cases.product("fused_rms_norm_of_many_rows", many_rows(88, false)).shapes = {{301}};
+  cases.product("fused_volumes", [](GraphBuilder& g) -> Values {
+    const ValueId x = g.relu(g.conv(g.input({2, 8, 5, 9, 11}), {32, {{1}}}));
+    const ValueId y = g.relu(g.conv(x, {64, {{3}}}));
+    return {g.conv(g.relu(g.conv(y, {24, {{2, 3, 3}, {2}, {2, 1, 1}}})), {8, {{1}}})};
+  });
   cases.exact("fused_rms_norm_of_few_rows_bf16", step(72, 40, false)).precisions = {Precision::Bf16};
   // The mask hides both ends of the cache, so that some blocks have no keys.
   Case& one_token = cases.real("tiled_attention_of_one_token", [](GraphBuilder& g) -> Values {

@@ -30,6 +30,7 @@ void propose_fusions(Lowering& lowering) {
   PUMICE_FAMILY(propose_scaled_inputs);
   PUMICE_FAMILY(propose_gated_products);
   PUMICE_FAMILY(propose_normalised_products);
+  PUMICE_FAMILY(propose_volumes_in_place);
   PUMICE_FAMILY(propose_heads_in_place);
   PUMICE_FAMILY(propose_activated_norms);
   PUMICE_FAMILY(propose_quantized_norms);

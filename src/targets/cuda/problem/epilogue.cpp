@@ -137,7 +137,10 @@ void write_epilogue(KernelWriter& writer, const Epilogue& epilogue, int lanes, s
   writer.alias("Result", device_type(result.element));
   writer.integer("out_channels", epilogue.channels());
   writer.pointer("channel_constants", "const float", writer.storage().add_constant([=] {
-    return channel_table(epilogue, factor, words, padded_channels);
+    Epilogue whole = epilogue;
+    if (whole.further_bias)
+      std::ranges::transform(whole.bias, whole.further_bias(), whole.bias.begin(), std::plus());
+    return channel_table(whole, factor, words, padded_channels);
   }));
   writer.member(fmt::format("struct Channel {{ float word[{}]; }};", words));
   std::string operands;

@@ -18,6 +18,8 @@ struct Epilogue {
   int sums_per_result = 1;
   /// By channel. The bias has an entry for each; an empty scale is 1.
   std::vector<float> scale, bias;
+  /// If it is set, it gives what to add to each channel's bias. That takes too long to do for every proposal.
+  std::function<std::vector<float>()> further_bias;
 
   /// What Operand terms read, by their index: a constant for each channel, or any other tensor.
   std::map<int, std::vector<float>> channel_operands;

@@ -60,6 +60,21 @@ struct InputNorm {
   std::optional<MatrixView> bias;
 };
 
+/// The input's rows have yet to be normalised. The filter holds the norm's scale, divided by `gain`, and
+/// takes away their means.
+struct FoldedNorm {
+  LayerNorm op;
+  float gain = 1;
+};
+
+/// The input is a volume, read where it lies. Its images stand for the result's frames, at the pitch of the
+/// input's, and its channels for those of all the frames that the filter covers.
+struct Frames {
+  FilterAxis depth;
+  std::int64_t channels = 0;
+  Dim count, out_count, clips, clip_pitch;
+};
+
 struct ConvProblem {
   Arithmetic arithmetic = Arithmetic::Fp16;
   Images input;
@@ -75,6 +90,9 @@ struct ConvProblem {
   std::optional<InputScaling> scaling;
   /// Only few_rows_candidates() takes a problem that has one.
   std::optional<InputNorm> norm;
+  // Only wgmma_candidates() takes a problem that has one of these.
+  std::optional<FoldedNorm> folded_norm;
+  std::optional<Frames> frames;
   Dim out_height, out_width;
   Epilogue epilogue;
   /// The largest sum of each 2x2 square goes to the epilogue, whose output is that much smaller. Only

@@ -243,6 +243,7 @@ void Product::keep_weights_packed() {
 
 void Product::set_input(ValueId source) {
   ConvProblem& problem = *problem_;
+  if (problem.frames) return;
   if (conv_ != nullptr && data_.rank() == 5) return set_volume_input(lowering_, node_, stored_, problem);
   const Dim none = 0;
   const bool pads = problem.y.pad_begin != none || problem.y.pad_end != none || problem.x.pad_begin != none ||
@@ -293,14 +294,17 @@ std::vector<Candidate> Product::list_candidates() {
     layer_.decisions.push_back(kWgmma.declined(*reason));
     with_wgmma = false;
   }
+  // The folded weights are no longer 2:4.
+  if (problem_->folded_norm)
+    return with_wgmma ? wgmma_candidates(problem_, false, storage, target) : std::vector<Candidate>();
   const Sparsity asked = lowering_.options().sparsity;
   const bool may_be_sparse = has_two_of_four_ && asked != Sparsity::Off && !why_not_sparse();
   std::vector<Candidate> all;
   const auto append = [&](std::vector<Candidate> more) { std::ranges::move(more, std::back_inserter(all)); };
   for (const bool sparse : {true, false}) {
     if (sparse ? !may_be_sparse : may_be_sparse && asked == Sparsity::Always) continue;
-    if (!sparse) append(few_rows_candidates(problem_, storage, target));
-    if (!problem_->pools) append(mma_sync_candidates(problem_, sparse, storage, target));
+    if (!sparse && !problem_->frames) append(few_rows_candidates(problem_, storage, target));
+    if (!problem_->pools && !problem_->frames) append(mma_sync_candidates(problem_, sparse, storage, target));
     if (with_wgmma) append(wgmma_candidates(problem_, sparse, storage, target));
   }
   return all;

@@ -71,7 +71,7 @@ class Product {
 };
 
 /// Proposes `nodes` as the product of the first, once `bind` has amended and bound that. If they alone read a
-/// layer norm of few rows, it also proposes them with that.
+/// layer norm, it also proposes them with that.
 void propose_as_product(Lowering& lowering, const Rule& rule, NodeId subject,
                         const std::vector<NodeId>& nodes, const std::function<Obstacle(Product&)>& bind);
 

@@ -80,14 +80,19 @@ Images images_through(Lowering& lowering, const Node& node, const Type& stored, 
   return *images;
 }
 
+std::optional<Images> rows_as_images(const View& view, const Storage& storage) {
+  const int last = view.rank() - 1;
+  if (view.rank() <= 4) return Images::of(view, last, storage);
+  const auto rows = reshaped(view, {product(std::span(view.type.shape).first(last)), view.type.shape.back()});
+  return rows ? Images::of(*rows, 1, storage) : std::nullopt;
+}
+
 Images images_for(Lowering& lowering, const Node& node, int channel_axis, const Type& stored) {
   const int rank = lowering.graph().type(node.inputs[0]).rank();
   const Layout layout = channel_axis == 1 ? Layout::channels_last(rank) : Layout::row_major(rank, true);
   return images_through(lowering, node, stored, layout, [&](const View& view) -> std::optional<Images> {
-    if (rank <= 4) return Images::of(view, channel_axis, lowering.storage());
-    const auto rows =
-        reshaped(view, {product(std::span(view.type.shape).first(channel_axis)), view.type.shape.back()});
-    return rows ? Images::of(*rows, 1, lowering.storage()) : std::nullopt;
+    return rank <= 4 ? Images::of(view, channel_axis, lowering.storage())
+                     : rows_as_images(view, lowering.storage());
   });
 }
 

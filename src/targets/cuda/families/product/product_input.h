@@ -27,4 +27,7 @@ std::int64_t fold_filter(ConvProblem& problem, std::int64_t channels, int elemen
 void repack_input(Lowering& lowering, const Node& node, ValueId source, const Type& stored, bool folds,
                   ConvProblem& problem);
 
+/// With its last axis as the channels, if it lies so.
+std::optional<Images> rows_as_images(const View& view, const Storage& storage);
+
 }  // namespace pumice::cuda

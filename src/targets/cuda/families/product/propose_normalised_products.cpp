@@ -1,28 +1,34 @@
-// A layer norm of a few rows -> the products that read it -> one kernel, each of whose blocks normalises the
+// A layer norm -> the products that read it -> one kernel, each of whose blocks normalises the
 // rows for itself.
 #include <algorithm>
 
 #include "passes/rewriting.h"
-#include "targets/cuda/families/product/product.h"
+#include "targets/cuda/families/product/fold_norm.h"
 
 namespace pumice::cuda {
 namespace {
 
-const Rule kNormalisedInput("gpu-normalised-input",
-                            "A layer norm of at most 8 rows, as in decoding, runs inside the 16-bit matrix "
-                            "product that reads it, where that is faster.");
+const Rule kNormalisedInput(
+    "gpu-normalised-input",
+    "A layer norm runs inside the 16-bit matrix product that reads it, where that is faster. Only Hopper "
+    "does so for more than 8 rows.");
 
 using BindProduct = std::function<Obstacle(Product&)>;
 
-std::optional<NodeId> norm_before(const Lowering& lowering, const std::vector<NodeId>& nodes) {
+bool is_few_rows(const Lowering& lowering, ValueId rows) {
   constexpr std::int64_t kMostRows = 8;
+  const Type& type = lowering.graph().type(rows);
+  return lowering.storage().most(type.count()) <= kMostRows * type.shape.back().value();
+}
+
+std::optional<NodeId> norm_before(const Lowering& lowering, const std::vector<NodeId>& nodes) {
   const Graph& graph = lowering.graph();
   const Node& product = graph.node(nodes.front());
   const ValueId rows = product.inputs[0];
   const Node* norm = producer_as<LayerNorm>(graph, rows);
   const Type& type = graph.type(rows);
   if (product.as<MatMul>() == nullptr || norm == nullptr || norm->as<LayerNorm>()->axis != type.rank() - 1 ||
-      graph.is_output(rows) || lowering.storage().most(type.count()) > kMostRows * type.shape.back().value())
+      graph.is_output(rows) || !(is_few_rows(lowering, rows) || lowering.target().has(kWarpgroups)))
     return std::nullopt;
   const auto reads_it_as_data = [&](NodeId user) {
     return std::ranges::count(nodes, user) > 0 && std::ranges::count(graph.node(user).inputs, rows) == 1 &&
@@ -47,17 +53,19 @@ Obstacle take_in_norm(Lowering& lowering, const Node& norm, Product& product) {
                              {x, x.rank() - 1},
                              *scale,
                              is_filled_with(graph, norm.inputs[2], 0) ? std::nullopt : bias};
-  const std::vector<LayerTensor> outputs = product.layer().outputs;
-  lowering.absorb(product.layer(), norm, norm.output());
-  product.layer().outputs = outputs;
   return std::nullopt;
 }
 
 Obstacle lower_as_product(Lowering& lowering, NodeId first, const BindProduct& bind, const Node* norm) {
   Product product(lowering, lowering.graph().node(first));
   if (Obstacle obstacle = bind(product)) return obstacle;
-  if (Obstacle obstacle = norm != nullptr ? take_in_norm(lowering, *norm, product) : std::nullopt)
-    return obstacle;
+  if (norm != nullptr) {
+    const auto take = is_few_rows(lowering, norm->output()) ? take_in_norm : fold_norm;
+    if (Obstacle obstacle = take(lowering, *norm, product)) return obstacle;
+    const std::vector<LayerTensor> outputs = product.layer().outputs;
+    lowering.absorb(product.layer(), *norm, norm->output());
+    product.layer().outputs = outputs;
+  }
   std::vector<Candidate> candidates = product.list_candidates();
   if (candidates.empty()) return "the product is not in FP16 or BF16, or its rows are too long";
   product.add_job(std::move(candidates));

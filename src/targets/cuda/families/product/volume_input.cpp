@@ -16,6 +16,11 @@ const Rule kVolume(
     "A three-dimensional convolution runs as a two-dimensional one on each frame of its result. Unless its "
     "filter is flat, the frames that it reads are first copied side by side, as channels.");
 
+const Rule kVolumeInPlace(
+    "gpu-volume-in-place",
+    "On Hopper, a three-dimensional convolution reads its frames where they lie, with no copy, "
+    "where that is faster.");
+
 enum VolumeAxis : std::uint8_t { kDepthAxis, kHeightAxis, kWidthAxis };
 
 /// With so few channels, the taps along a row become channels too, or most of each product would be padding.
@@ -118,7 +123,51 @@ void unfold_volume(Lowering& lowering, const Node& conv, const Type& stored, boo
   problem.x = x.left;
 }
 
+Obstacle read_frames_in_place(Lowering& lowering, const Node& conv, Product& product) {
+  const Graph& graph = lowering.graph();
+  ConvProblem& problem = *product.problem();
+  const View& view = lowering.view(conv.inputs[0]);
+  const Shape &in = view.type.shape, &out = graph.type(conv.output()).shape;
+  const int bytes = view.element_bytes();
+  if (problem.groups > 1 || !(in[1] * bytes).is_multiple_of(64))
+    return "it has groups, or its pixels are no multiple of 64 bytes";
+  if (view.type.quantization && view.type.quantization->zero_point != 0) return "its input has a zero point";
+  const auto is_pitch = [&](const Dim& stride) { return stride.lower_bound(graph.symbols) > 0; };
+  if (!same_storage(view.type, product.stored()) || !view.is_vector_axis(1, kVectorBytes) ||
+      std::ranges::count(std::span(in).subspan(2), Dim(1)) > 0 ||
+      !std::ranges::all_of(std::span(view.strides).subspan(2), is_pitch))
+    return "its input must be copied anyway";
+  const FilterAxis depth = filter_axis_of(graph, conv, kDepthAxis);
+  const std::int64_t channels = in[1].value();
+  problem.frames = {depth,  channels, in[2],
+                    out[2], in[0],    (in[0] == Dim(1) ? view.strides[2] * in[2] : view.strides[0]) * bytes};
+  problem.input = {view.place,
+                   view.type,
+                   in[0] * out[2],
+                   in[3],
+                   in[4],
+                   channels * depth.taps,
+                   view.strides[2] * bytes,
+                   view.strides[3] * bytes,
+                   view.strides[4] * bytes};
+  problem.filter = with_frames_inside(problem, view.type.element, depth.taps, channels);
+  if (Obstacle obstacle = wgmma_obstacle(problem, lowering.storage())) return obstacle;
+  product.bind();
+  return std::nullopt;
+}
+
 }  // namespace
+
+void propose_volumes_in_place(Lowering& lowering) {
+  const Graph& graph = lowering.graph();
+  for (const NodeId id : lowering.order()) {
+    const Node& node = graph.node(id);
+    if (lowering.target().has(kWarpgroups) && node.as<Conv>() && graph.type(node.inputs[0]).rank() == 5 &&
+        is_tuned_product(lowering, node) && !is_flat_filter(graph, node))
+      propose_as_product(lowering, kVolumeInPlace, id, {id},
+                         [&](Product& product) { return read_frames_in_place(lowering, node, product); });
+  }
+}
 
 bool is_flat_filter(const Graph& graph, const Node& conv) {
   const auto is_trivial = [&](int axis) { return filter_axis_of(graph, conv, axis).is_trivial(); };

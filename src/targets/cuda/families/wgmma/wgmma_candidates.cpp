@@ -17,7 +17,7 @@ std::shared_ptr<const ConvProblem> with_rows_as_pixels(const std::shared_ptr<con
   const Images& input = problem->input;
   const FilterAxis& x = problem->x;
   const std::int64_t pixel_bytes = input.channels * input.element_bytes();
-  if (x.taps == 1 || x.dilation != 1 || x.pad_begin != Dim(0) || x.pad_end != Dim(0) ||
+  if (problem->frames || x.taps == 1 || x.dilation != 1 || x.pad_begin != Dim(0) || x.pad_end != Dim(0) ||
       problem->groups != 1 || input.pixel_pitch != Dim(pixel_bytes) || pixel_bytes >= 128)
     return problem;
   auto wide = std::make_shared<ConvProblem>(*problem);
@@ -61,7 +61,8 @@ class WgmmaSearch {
     tiling.staged = can_stage_output(problem_->epilogue) && tiling.blocks >= tiling.sums_per_result;
     if (tiling.pools && !tiling.staged) return;
     try_rings(tiling);
-    if (!tiling.stays_in_images() && problem_->groups == 1 && tiling.channel_tiles(*problem_) % 2 == 0 &&
+    if (!tiling.stays_in_images() && !problem_->frames && problem_->groups == 1 &&
+        tiling.channel_tiles(*problem_) % 2 == 0 &&
         storage_.optimum(tiling.tiles(*problem_)) >= target_.multiprocessors) {
       WgmmaTiling paired = tiling;
       paired.paired = true;
@@ -94,6 +95,8 @@ class WgmmaSearch {
   void try_single(WgmmaTiling tiling) {
     static constexpr int kPixels[] = {8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 160, 192, 256};
     for (const int splits : {1, 2, 3, 4, 8}) {
+      // A block must see whole rows to normalise them.
+      if (splits > 1 && problem_->folded_norm) return;
       tiling.splits = splits;
       int fitting = 0;
       for (const int pixels : kPixels) {
@@ -142,7 +145,8 @@ class WgmmaSearch {
 
   int stages_within(const WgmmaTiling& tiling, int shared_bytes) const {
     return static_cast<int>(std::min<std::int64_t>(
-        kDeepestRing, (shared_bytes - tiling.output_bytes() - tiling.resident_bytes(*problem_)) /
+        kDeepestRing, (shared_bytes - tiling.output_bytes() - tiling.norm_bytes(*problem_) -
+                       tiling.resident_bytes(*problem_)) /
                           tiling.stage_bytes(*problem_)));
   }
 
@@ -211,6 +215,7 @@ bool can_stage_output(const Epilogue& epilogue) {
 int wgmma_row_bytes(const ConvProblem& problem, const WgmmaTiling& tiling) {
   const std::int64_t bytes = problem.tile_input_bytes(tiling.tile_channels());
   if (problem.shortcut) return 128;
+  if (problem.frames) return problem.frames->channels * tiling.element_bytes % 128 == 0 ? 128 : 64;
   if (bytes <= 32 && !tiling.sparse) return 32;
   return round_up(bytes, 64) * 5 <= round_up(bytes, 128) * 4 ? 64 : 128;
 }
@@ -220,17 +225,20 @@ std::optional<std::string> wgmma_obstacle(const ConvProblem& problem, const Stor
       !(problem.scaling->varies_by_image() ? problem.scaling->factor.is_aligned_matrix()
                                            : problem.scaling->factor.has_vectors(kVectorBytes)))
     return "the factors of its input do not lie as Hopper's copy engine needs";
+  // With an axis of depth, the copy engine has fewer bits for each reach.
+  const std::int64_t most_reach = problem.frames ? 15 : 127;
   const std::int64_t shortcut_stride =
       problem.shortcut ? std::max(problem.shortcut->stride_y, problem.shortcut->stride_x) : 1;
-  for (const FilterAxis* axis : {&problem.y, &problem.x}) {
+  for (const FilterAxis* axis :
+       {&problem.y, &problem.x, problem.frames ? &problem.frames->depth : &problem.x}) {
     const std::int64_t reach = std::max(
         {(axis->taps - 1) * axis->dilation, storage.most(axis->pad_begin), storage.most(axis->pad_end)});
     if (std::max(axis->stride, shortcut_stride) > 8)
       return fmt::format("its stride is {}, and Hopper's copy engine takes at most 8",
                          std::max(axis->stride, shortcut_stride));
-    if (reach > 127)
-      return fmt::format(
-          "its filter or padding reaches {} pixels, and Hopper's copy engine takes at most 127", reach);
+    if (reach > most_reach)
+      return fmt::format("its filter or padding reaches {} pixels, and Hopper's copy engine takes at most {}",
+                         reach, most_reach);
   }
   return std::nullopt;
 }

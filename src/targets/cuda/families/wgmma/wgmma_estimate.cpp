@@ -29,10 +29,12 @@ struct TileWork {
   bool drains = false;
   /// Without staging, a thread waits for memory once for each 32 words of operands after its first.
   double operand_waits = 0;
+  /// For each result.
+  double instructions;
 
   TileWork(const ConvProblem& problem, const WgmmaTiling& tiling, const Storage& storage,
            const Target& target)
-      : drains(tiling.sparse || tiling.stacked_taps > 1) {
+      : drains(tiling.sparse || tiling.stacked_taps > 1), instructions(problem.epilogue.instructions()) {
     const double share = tiling.skips_padding ? share_beside_padding(problem, tiling, storage) : 1;
     // Where each block has one tile, the kernel lasts as long as the tile that skips least.
     const double taken = tiling.is_persistent() ? share : std::sqrt(share);
@@ -40,14 +42,25 @@ struct TileWork {
     const auto pixels = static_cast<double>(tiling.loaded_pixels(problem));
     step_bytes = (tiling.resident ? 0 : tiling.weight_bytes()) + pixels * tiling.row_bytes;
     const double products = tiling.stacked_taps * tiling.tile_blocks() * tiling.weight_row_bytes() / 32.0;
-    const double scaled = problem.scaling ? 2.2 * tiling.pixels * tiling.row_bytes : 0;
+    const double scaled = (problem.scaling       ? 2.2
+                           : problem.folded_norm ? 1
+                                                 : 0) *
+                          tiling.pixels * tiling.row_bytes;
     const double read = products * (2048 + tiling.pixels * (tiling.sparse ? 64 : 32)) + scaled;
     // The copy engine gathers a pixel at a time, and is slower where pixels overlap.
-    const bool overlaps =
-        storage.optimum(problem.input.pixel_pitch) < problem.input.channels * tiling.element_bytes;
+    const bool overlaps = !problem.frames && storage.optimum(problem.input.pixel_pitch) <
+                                                 problem.input.channels * tiling.element_bytes;
     const double gathering = pixels * (overlaps ? 5 : problem.is_pointwise() || tiling.strips ? 1 : 2.2);
     step_cycles =
         std::max({products * tiling.pixels / 2, (read + step_bytes / 2) / target.shared_rate, gathering});
+    if (problem.folded_norm) {
+      const int threads = 128 * tiling.tile_blocks() / tiling.blocks;
+      const int sharers = 4 * tiling.pixels <= threads ? 4 : 2 * tiling.pixels <= threads ? 2 : 1;
+      constexpr double kCyclesForByte = 2.4;
+      step_cycles = std::max(step_cycles, kCyclesForByte * tiling.row_bytes / sharers *
+                                              static_cast<double>(ceil_div(tiling.pixels, 128)));
+      instructions += 1.5;
+    }
     if (!tiling.staged)
       operand_waits =
           std::max(0.0, tiling.own_groups() * problem.epilogue.operand_words(2 * tiling.blocks) / 16.0 - 1);
@@ -65,9 +78,8 @@ double persistent_cycles(const ConvProblem& problem, const WgmmaTiling& tiling, 
       work.steps * (std::max({work.step_cycles, work.step_bytes / target.copy_engine_rate, waiting}) +
                     (work.drains && is_ping_pong ? 110 : 30) + (problem.scaling ? 60 : 0));
   const double results = tiling.tile_channels() * tiling.pixels * (tiling.pools ? 0.5 : 1);
-  const double finish =
-      results * (problem.epilogue.instructions() + (tiling.staged ? 1 : 2 + 12.0 / tiling.blocks)) / 100 +
-      200 + work.operand_waits * load_cycles;
+  const double finish = results * (work.instructions + (tiling.staged ? 1 : 2 + 12.0 / tiling.blocks)) / 100 +
+                        200 + work.operand_waits * load_cycles;
   const double leaving =
       results * tiling.result_bytes / tiling.sums_per_result / (tiling.slots > 2 ? 48 : 32);
   const auto each = static_cast<double>(
@@ -100,7 +112,7 @@ double single_tile_cycles(const ConvProblem& problem, const WgmmaTiling& tiling,
                                 work.steps > tiling.stages ? (kLoadCycles + 1.1 * busy) / tiling.stages : 0,
                                 work.step_bytes * blocks / waves / kGpuRate});
   const double sums = together * tiling.tile_channels() * tiling.pixels;
-  const double finish = sums / tiling.splits * problem.epilogue.instructions() / 100 +
+  const double finish = sums / tiling.splits * work.instructions / 100 +
                         work.operand_waits * target.load_cycles +
                         (tiling.splits > 1 ? kCyclesToExchange + sums * kCyclesForSum : 0);
   const bool starts_early = 2 * blocks <= all * room || (room > 1 && blocks <= all);

@@ -30,20 +30,46 @@ TensorMap matrix_map(int element_bytes, std::int64_t channels, const Dim& pitch,
           .steps = {1, 1, 1}};
 }
 
+/// Gives the map of a volume's frames an axis of depth, before that of its clips.
+TensorMap with_depth(TensorMap map, const Frames& frames) {
+  const FilterAxis& depth = frames.depth;
+  map.sizes = {frames.channels, map.sizes[1], map.sizes[2], frames.count, frames.clips};
+  map.pitches.push_back(frames.clip_pitch);
+  const bool is_im2col = !map.lower_corner.empty();
+  map.steps.insert(map.steps.end() - 1, is_im2col ? depth.stride : 1);
+  if (is_im2col) {
+    map.lower_corner.push_back(0 - depth.pad_begin);
+    map.upper_corner.push_back(depth.pad_end - (depth.taps - 1) * depth.dilation);
+  } else {
+    map.box.push_back(1);
+  }
+  return map;
+}
+
 void write_wgmma_input(KernelWriter& writer, const ConvProblem& problem, const WgmmaTiling& tiling) {
   const Images& input = problem.input;
+  const std::optional<Frames>& frames = problem.frames;
+  writer.constant("kHasFrames", frames ? 1 : 0);
+  if (frames) {
+    writer.divisor("frame_channels", frames->channels);
+    writer.divisor("out_frames", frames->out_count);
+    writer.integer("stride_z", frames->depth.stride);
+    writer.integer("dilation_z", frames->depth.dilation);
+    writer.integer("pad_z", frames->depth.pad_begin);
+  }
+  const auto add_input = [&](const TensorMap& map) {
+    writer.tensor_map("input", input.place, frames ? with_depth(map, *frames) : map);
+  };
   if (tiling.strips) {
     const std::int64_t width = tiling.loaded_width(problem);
-    writer.tensor_map("input", input.place,
-                      images_map(input, tiling.row_bytes, width, tiling.loaded_pixels(problem) / width));
+    add_input(images_map(input, tiling.row_bytes, width, tiling.loaded_pixels(problem) / width));
     return writer.divisor("strips", ceil_div(problem.out_width, Dim(8)));
   }
   const Ints box{tiling.step_channels(), tiling.loaded_pixels(problem) / (tiling.paired ? 2 : 1)};
-  writer.tensor_map("input", input.place,
-                    problem.is_pointwise()
-                        ? matrix_map(input.element_bytes(), input.channels, input.pixel_pitch,
-                                     problem.pixels(), 1, tiling.row_bytes, static_cast<int>(box[1]))
-                        : im2col_map(input, problem.y, problem.x, tiling.stacked_taps, box));
+  add_input(problem.is_pointwise()
+                ? matrix_map(input.element_bytes(), input.channels, input.pixel_pitch, problem.pixels(), 1,
+                             tiling.row_bytes, static_cast<int>(box[1]))
+                : im2col_map(input, problem.y, problem.x, tiling.stacked_taps, box));
   if (const auto& shortcut = problem.shortcut) {
     writer.tensor_map(
         "shortcut", shortcut->input.place,
@@ -200,6 +226,15 @@ void write_wgmma_arguments(KernelWriter& writer, const std::shared_ptr<const Con
     writer.integer("in_height", problem.input.height);
     writer.integer("in_width", problem.input.width);
     writer.integer("taps_y", problem.y.taps);
+  }
+
+  writer.constant("kNormalises", problem.folded_norm ? 1 : 0);
+  if (const std::optional<FoldedNorm>& norm = problem.folded_norm) {
+    writer.constant("kSubtractsMean", norm->op.subtracts_mean ? 1 : 0);
+    writer.real("epsilon", norm->op.epsilon);
+    writer.real("norm_gain", norm->gain);
+    writer.real("inverse_length", 1.0F / static_cast<float>(problem.input.channels));
+    writer.integer("norm_offset", tiling.shared_bytes(problem) - tiling.norm_bytes(problem));
   }
 
   write_wgmma_input(writer, problem, tiling);

@@ -130,8 +130,13 @@ struct WgmmaTiling {
     return factors_offset(problem) + (!problem.scaling ? 0 : problem.scaling->offset ? 2048 : 1024);
   }
 
+  /// The tables of kernels/sm90/row_norm.cuh, which come last.
+  int norm_bytes(const ConvProblem& problem) const {
+    return !problem.folded_norm ? 0 : (is_persistent() ? 16 : 4) * pixels;
+  }
   int shared_bytes(const ConvProblem& problem) const {
-    return static_cast<int>(resident_bytes(problem) + stages * stage_bytes(problem)) + output_bytes();
+    return static_cast<int>(resident_bytes(problem) + stages * stage_bytes(problem)) + output_bytes() +
+           norm_bytes(problem);
   }
 
   // Tiles never cross from one run of pixels to the next: the batch, or each image.
