@@ -4,6 +4,9 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <utility>
+
+#include "compress/prune/moving_targets.h"
 
 namespace pumice::pruning {
 namespace {
@@ -41,31 +44,71 @@ class Feasible {
 // Minimises W H W' - 2 W B' by ADMM (Boyd et al., 2011): free weights and feasible ones take turns, and a
 // penalty draws them together. While it is low the mask changes freely, with the other weights making up for
 // those that go; as it rises the mask settles.
-Matrix fit_within_limits(Matrix h, const Matrix& b, Matrix feasible, const Feasible& limits,
-                         Products& products) {
-  constexpr double kFirstPenalty = 0.1, kLastPenalty = 2;
-  // Each stage costs an inverse.
-  const int stages = h.rows <= 1200 ? 10 : 5, steps = 5;
-  Matrix dual(b.rows, b.columns), right(b.rows, b.columns);
-  float penalty = 0;
-  for (int stage = 0; stage < stages; ++stage) {
-    const auto next =
-        static_cast<float>(kFirstPenalty * std::pow(kLastPenalty / kFirstPenalty, stage / (stages - 1.0)));
-    for (std::int64_t i = 0; i < h.rows; ++i) h[i][i] += next - penalty;
-    for (float& value : dual.values) value *= penalty / next;
-    penalty = next;
-    const Matrix inverse = products.inverse(h);
-    for (int step = 0; step < steps; ++step) {
-      for (std::size_t i = 0; i < b.values.size(); ++i)
-        right.values[i] = b.values[i] + penalty * (feasible.values[i] - dual.values[i]);
-      dual.add(products.multiply(right, inverse), 1);
-      feasible.values = dual.values;
-      limits.project(feasible);
-      dual.add(feasible, -1);
+class LimitedFit {
+ public:
+  LimitedFit(Matrix h, Matrix start, const Feasible& limits, Products& products)
+      : weights(std::move(start)),
+        h_(std::move(h)),
+        dual_(weights.rows, weights.columns),
+        limits_(limits),
+        products_(products) {}
+
+  void settle(const Matrix& b) {
+    constexpr double kFirstPenalty = 0.1, kLastPenalty = 2;
+    // Each stage costs an inverse.
+    const int stages = h_.rows <= 1200 ? 10 : 5;
+    for (int stage = 0; stage < stages; ++stage) {
+      set_penalty(
+          static_cast<float>(kFirstPenalty * std::pow(kLastPenalty / kFirstPenalty, stage / (stages - 1.0))));
+      take_steps(b, 5);
     }
   }
-  return feasible;
-}
+
+  /// With the mask that has settled, for a B that depends on the weights. Targets that moved any earlier
+  /// would follow weights that are still poor.
+  void pursue(const std::function<Matrix(const Matrix&)>& b_for) {
+    constexpr int kRounds = 8;
+    constexpr float kMomentum = 0.6F;
+    set_penalty(1);
+    const Matrix mask = weights;
+    Matrix earlier = weights;
+    for (int round = 0; round < kRounds; ++round) {
+      Matrix ahead = weights;
+      ahead.add(weights, kMomentum);
+      ahead.add(std::exchange(earlier, weights), -kMomentum);
+      take_steps(b_for(ahead), 3, &mask);
+    }
+  }
+
+  Matrix weights;
+
+ private:
+  void set_penalty(float next) {
+    for (std::int64_t i = 0; i < h_.rows; ++i) h_[i][i] += next - penalty_;
+    for (float& value : dual_.values) value *= penalty_ / next;
+    penalty_ = next;
+    inverse_ = products_.inverse(h_);
+  }
+
+  void take_steps(const Matrix& b, int count, const Matrix* mask = nullptr) {
+    Matrix right(b.rows, b.columns);
+    for (int step = 0; step < count; ++step) {
+      for (std::size_t i = 0; i < b.values.size(); ++i)
+        right.values[i] = b.values[i] + penalty_ * (weights.values[i] - dual_.values[i]);
+      dual_.add(products_.multiply(right, inverse_), 1);
+      weights.values = dual_.values;
+      for (std::size_t i = 0; mask != nullptr && i < b.values.size(); ++i)
+        if (mask->values[i] == 0) weights.values[i] = 0;
+      limits_.project(weights);
+      dual_.add(weights, -1);
+    }
+  }
+
+  Matrix h_, inverse_, dual_;
+  float penalty_ = 0;
+  const Feasible& limits_;
+  Products& products_;
+};
 
 // Least squares shrinks a filter's output by as much as it fails to explain. Over many layers that would
 // silence the few strong responses that pass a ReLU, so each filter gets its old variance back.
@@ -126,14 +169,28 @@ Fit fit_weights(Moments moments, const Matrix& original, const FitLimits& limits
   if (!limits.has_bias) restore_means(moments);
   const ScaledInputs inputs(std::move(moments.inputs), moments.positions);
   const Matrix start = inputs.scaled(original);
-  Matrix right = inputs.unscaled(std::move(moments.targets));
-  right.add(start, inputs.damping);
+  const auto damped_targets = [&] {
+    Matrix targets = inputs.unscaled(moments.targets);
+    targets.add(start, inputs.damping);
+    return targets;
+  };
+  const Matrix right = damped_targets();
 
   const Feasible feasible(limits, inputs.scales);
   Fit fit{limits.two_of_four ? start : divided(right, inputs.covariances)};
-  if (limits.two_of_four || feasible.project(fit.weights))
-    fit.weights = fit_within_limits(inputs.covariances, right, std::move(fit.weights), feasible, products);
-  if (limits.two_of_four) {
+  if (limits.two_of_four || feasible.project(fit.weights)) {
+    LimitedFit limited(inputs.covariances, std::move(fit.weights), feasible, products);
+    limited.settle(right);
+    if (!moments.gated.empty()) {
+      MovingTargets targets(moments, products);
+      limited.pursue([&](const Matrix& weights) {
+        targets.follow(inputs.unscaled(weights));
+        return damped_targets();
+      });
+    }
+    fit.weights = std::move(limited.weights);
+  }
+  if (limits.two_of_four && moments.gated.empty()) {
     restore_variances(fit.weights, start, inputs.covariances, products);
     feasible.project(fit.weights);
   }

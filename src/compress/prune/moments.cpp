@@ -57,6 +57,7 @@ class MomentSums {
   void add(std::int64_t count) {
     if (count == 0) return;
     shift(inputs, count, input_rows_);
+    if (rooms.rows > 0) moments_.gated.push_back({inputs, targets, rooms, count});
     shift(targets, count, target_rows_);
     for (std::int64_t first = 0; first < inputs.rows; first += kPanel) {
       const std::int64_t rows = std::min(kPanel, inputs.rows - first);
@@ -72,7 +73,7 @@ class MomentSums {
     const auto count = static_cast<float>(std::max<std::int64_t>(moments_.positions, 1));
     input_rows_.resize(inputs.rows);
     target_rows_.resize(targets.rows);
-    std::vector<float> drifts;
+    std::vector<float>& drifts = moments_.drifts;
     for (const Row& row : input_rows_) {
       drifts.push_back(static_cast<float>(row.sum / count));
       moments_.input_means.push_back(row.shift + drifts.back());
@@ -90,7 +91,7 @@ class MomentSums {
   }
 
   /// A column for each position.
-  Matrix inputs, targets;
+  Matrix inputs, targets, rooms;
 
  private:
   struct Row {
@@ -156,13 +157,33 @@ struct ColumnWriter {
     }
   }
 
-  /// `tensors` are the output, and then the two shortcuts if there are any.
-  void write_targets(const std::vector<Tensor>& tensors, std::span<const std::int64_t> positions, Matrix& to,
-                     std::int64_t column) const {
+  /// In the first filter's planes.
+  Ints output_offsets(std::span<const std::int64_t> positions) const {
     const std::int64_t size = windows.output_size;
     Ints offsets;
     for (const std::int64_t position : positions)
       offsets.push_back(position / size * layer.filters * size + position % size);
+    return offsets;
+  }
+
+  void write_rooms(const Tensor& gate, std::span<const std::int64_t> positions, Matrix& to,
+                   std::int64_t column) const {
+    const std::int64_t size = windows.output_size;
+    const std::vector<float> factors = shortcut_factors(layer);
+    const Ints offsets = output_offsets(positions);
+    for (std::int64_t k = 0; k < to.rows; ++k) {
+      const std::int64_t filter = group * to.rows + k;
+      const float* plane = gate.elements<float>().data() + filter * size;
+      for (std::size_t i = 0; i < offsets.size(); ++i)
+        to[k][column + i] = std::max(-plane[offsets[i]], 0.0f) * factors[filter];
+    }
+  }
+
+  /// `tensors` are the output, and then the two shortcuts if there are any.
+  void write_targets(const std::vector<Tensor>& tensors, std::span<const std::int64_t> positions, Matrix& to,
+                     std::int64_t column) const {
+    const std::int64_t size = windows.output_size;
+    const Ints offsets = output_offsets(positions);
     const std::vector<float> factors = shortcut_factors(layer);
     for (std::int64_t k = 0; k < to.rows; ++k) {
       const std::int64_t filter = group * to.rows + k;
@@ -194,6 +215,9 @@ Moments measure_moments(const WeightLayer& layer, const Recording& recording, co
   const std::int64_t chunk = ceil_div(total, ceil_div(total, kChunk)) | 1;
   MomentSums sums(inputs, target != nullptr ? layer.group_filters() : 0, chunk, products);
 
+  const bool has_gate = target != nullptr && !target->gate.empty();
+  if (has_gate) sums.rooms = sums.targets;
+
   std::mt19937_64 random(layer.node->id);
   std::int64_t filled = 0;
   for (std::size_t batch = 0; batch < input.size(); ++batch) {
@@ -207,12 +231,14 @@ Moments measure_moments(const WeightLayer& layer, const Recording& recording, co
       return tensor.count() != available(data) * layer.filters;
     };
     if (std::any_of(wanted.begin(), wanted.end(), differs)) continue;
+    const Tensor gate = has_gate ? target->gate[batch].cast(DataType::Float32) : Tensor();
 
     const Ints drawn = drawn_positions(available(data), std::min(share, available(data)), random);
     for (std::span<const std::int64_t> rest = drawn; !rest.empty();) {
       const std::span<const std::int64_t> part = rest.first(std::min(std::ssize(rest), chunk - filled));
       writer.write_inputs(data, part, sums.inputs, filled);
       if (target != nullptr) writer.write_targets(wanted, part, sums.targets, filled);
+      if (has_gate) writer.write_rooms(gate, part, sums.rooms, filled);
       rest = rest.subspan(part.size());
       filled += std::ssize(part);
       if (filled == chunk) sums.add(std::exchange(filled, 0));
@@ -266,7 +292,7 @@ std::vector<ChannelStatistics> measure_channels(const Network& network, const Re
 std::vector<std::string> layer_results(const Network& network) {
   std::vector<std::string> results;
   for (const WeightLayer& layer : network.layers)
-    results.push_back(layer.sum.empty() ? layer.output : layer.sum);
+    results.push_back(!layer.gate.empty() ? layer.gate : layer.sum.empty() ? layer.output : layer.sum);
   return results;
 }
 

@@ -6,12 +6,27 @@
 
 namespace pumice::pruning {
 
+/// Some of the positions, one in each column, of a layer before a ReLU.
+struct GatedPositions {
+  /// Less about their means, and zero past `count`.
+  Matrix inputs;
+  Matrix targets;
+  /// How far each output may rise above its target before the ReLU passes it. It is 0 where that does
+  /// already. It is negative, and says how far the output may fall, where a batch norm turns the filter's
+  /// sign.
+  Matrix rooms;
+  std::int64_t count = 0;
+};
+
 /// Of one group of a layer, over a sample of its output's positions. An input is one tap of one channel.
 struct Moments {
   /// Covariances: the inputs with each other, and each target with the inputs.
   Matrix inputs, targets;
   std::vector<float> input_means, target_means;
   std::int64_t positions = 0;
+  /// They are kept only for a target with a gate. `drifts` are the means that their inputs are left with.
+  std::vector<GatedPositions> gated;
+  std::vector<float> drifts;
 };
 
 /// What the layer should write.
@@ -21,6 +36,8 @@ struct Target {
   /// The other input of a residual add, in the original and in the pruned model. With them, the layer also
   /// makes up for the difference.
   Series original_shortcut, pruned_shortcut;
+  /// The original's WeightLayer::gate. With it, the layer need not match what the ReLU drops.
+  Series gate;
 };
 
 /// `channels` are those of the group that the layer still reads. With no target it measures only the inputs.

@@ -80,7 +80,7 @@ void find_bias(const Network& network, WeightLayer& layer) {
   if (!name.empty()) layer.bias = network.tensors.constant(name).value().cast(DataType::Float32);
 }
 
-/// Follows the output through a batch norm and conversions, to a residual Add.
+/// Follows the output through a batch norm and conversions, to a residual Add or a ReLU.
 void find_sequel(const Network& network, WeightLayer& layer) {
   const Tensors& tensors = network.tensors;
   layer.gains.assign(layer.filters, 1);
@@ -91,9 +91,12 @@ void find_sequel(const Network& network, WeightLayer& layer) {
       if (other != tensor && tensors.varies(other) && tensors.shape(other) == tensors.shape(tensor)) {
         layer.shortcut = other;
         layer.sum = next->output();
+        const OnnxNode* last = network.model.only_user(layer.sum);
+        if (last != nullptr && last->is("Relu")) layer.gate = layer.sum;
       }
       return;
     }
+    if (next->is("Relu")) layer.gate = tensor;
     if (next->input(0) != tensor) return;
     if (next->is("BatchNormalization") && layer.data_axis == 1) {
       const std::optional<Tensor> scale = tensors.constant(next->input(1)),

@@ -30,6 +30,8 @@ struct WeightLayer {
   std::vector<float> gains;
   /// The other input and the output of a residual Add that follows.
   std::string shortcut, sum;
+  /// What the ReLU reads that alone follows all those, if there is one.
+  std::string gate;
 
   /// Why it cannot be refitted. Empty if it can.
   std::string why_not_fitted;

@@ -123,10 +123,13 @@ void cut_and_refit(Network& network, const Recording& recording, const std::vect
       wanted.push_back(layer.shortcut);
       read.push_back(layer.shortcut);
     }
+    const bool has_gate = cuts[i].two_of_four && layer.bias_site && !layer.gate.empty() &&
+                          (layer.shortcut.empty() || ancestries.at(layer.shortcut).last_layer < i);
+    if (has_gate) wanted.push_back(layer.gate);
     std::vector<Series> before = original.values(wanted), now = pruned.values(read);
-    before.resize(2);
     now.resize(2);
-    const Target target{std::move(before[0]), std::move(before[1]), std::move(now[1])};
+    const Target target{std::move(before[0]), mends_shortcut ? std::move(before[1]) : Series(),
+                        std::move(now[1]), has_gate ? std::move(before[mends_shortcut ? 2 : 1]) : Series()};
     pruned.replace(layer, refit_layer(network, recording, layer, cuts[i], now[0], target));
     ++refitted;
   }
