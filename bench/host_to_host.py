@@ -30,6 +30,11 @@ ROWS = [("yolov8n", 1), ("yolov8n", 32), ("resnet50", 128), ("deeplab_v3", 8)]
 WRAPPED = [(32, "640x640", "rgb"), (1, "1920x1080", "rgb"), (1, "1920x1080", "nv12")]
 
 
+def frame_shape(frame: str, frame_format: str) -> str:
+    width, height = map(int, frame.split("x"))
+    return f"{height * 3 // 2}x{width}" if frame_format == "nv12" else f"{height}x{width}x3"
+
+
 def median_ms(call: Callable[[], object], seconds: float = 0.3) -> float:
     call()
     times, end = list[float](), time.perf_counter() + seconds
@@ -60,7 +65,7 @@ def peer_ms(name: str, given: driver.Array) -> float:
 
 
 def own_times(program: driver.Pumice, path: Path, given: driver.Array) -> tuple[list[float], driver.Array]:
-    """On the device, and then host to host: pinned from C++, Python and trtexec, and plain from the first two."""
+    """On the device; pinned from C++, Python and trtexec; and plain from C++ and Python."""
     bench = json.loads(program("bench", path, "--duration", 0.4, "--json", "-"))
     log = driver.Pumice(program.program.with_name("pumice-trtexec"), program.timeout_s)(
         f"--loadEngine={path}", "--duration=0", "--iterations=20", "--warmUp=50"
@@ -96,7 +101,7 @@ def main() -> int:
         if frame:
             wrapping = ["--frame", frame, "--frame-format", frame_format, "--fit=letterbox", "--boxes=yolov8"]
             program("wrap", model, "-o", engine.with_suffix(".onnx"), *wrapping, *shapes)
-            model, shapes = engine.with_suffix(".onnx"), []
+            model, shapes = engine.with_suffix(".onnx"), ["--shape", f"frames={batch}x{frame_shape(frame, frame_format)}"]
         cache = args.work / "caches" / "pumice" / f"{name}.{batch}.native"
         program("build", model, "-o", engine, "--precision=fp16", "--cache-dir", cache, *shapes)
         return engine
