@@ -101,7 +101,8 @@ def main() -> int:
         if frame:
             wrapping = ["--frame", frame, "--frame-format", frame_format, "--fit=letterbox", "--boxes=yolov8"]
             program("wrap", model, "-o", engine.with_suffix(".onnx"), *wrapping, *shapes)
-            model, shapes = engine.with_suffix(".onnx"), ["--shape", f"frames={batch}x{frame_shape(frame, frame_format)}"]
+            model = engine.with_suffix(".onnx")
+            shapes = ["--shape", f"frames={batch}x{frame_shape(frame, frame_format)}"]
         cache = args.work / "caches" / "pumice" / f"{name}.{batch}.native"
         program("build", model, "-o", engine, "--precision=fp16", "--cache-dir", cache, *shapes)
         return engine

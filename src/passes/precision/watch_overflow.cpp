@@ -317,7 +317,7 @@ class OverflowWatcher {
       const auto* pool = graph_.node(user).as<Pool>();
       return pool != nullptr && pool->reducer == Reducer::Max;
     });
-    if (epilogue->empty() && !is_pooled) return true;
+    if (epilogue->empty() && (!is_pooled || !node.as<Conv>() || has_own_infinities(node))) return true;
     const Expr sums{{Term{.op = ScalarOp::Accumulator}}};
     if (epilogue->empty()) epilogue = &sums;
     if (!is_float(type.element) || has_own_infinities(node)) return false;
