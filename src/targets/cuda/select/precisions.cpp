@@ -65,7 +65,7 @@ std::map<NodeId, double> product_shares(const TypedPlan& plan) {
 /// Both drafts were typed from `graph`, so its nodes and values have the same ids in them.
 class Mixer {
  public:
-  Mixer(const Graph& graph, const Draft& narrow, const Draft& wide, const Target& target)
+  Mixer(const Graph& graph, const Draft& narrow, const Draft& wide, const Target& target, bool prices_stores)
       : graph_(graph), narrow_(narrow), target_(target) {
     for (const NodeId id : graph.order())
       if (!narrow.graph.is_removed(id) && !wide.graph.is_removed(id)) {
@@ -75,7 +75,7 @@ class Mixer {
     for (int id = 0; id < graph.value_count(); ++id)
       if (const ValueId value{id};
           narrow.graph.type(value).quantization && !wide.graph.type(value).quantization)
-        add_border(value);
+        add_border(value, prices_stores);
     // FP16 wins a tie, since it is the more accurate.
     add_offers(wide);
     wide_offers_ = static_cast<int>(offers_.size());
@@ -94,13 +94,13 @@ class Mixer {
   enum Mark : std::uint8_t { kWrittenNarrow = 1, kReadNarrow = 2, kReadWide = 4 };
 
   // A kernel writes either type, so only readers that disagree need a conversion.
-  void add_border(ValueId value) {
+  void add_border(ValueId value, bool prices_stores) {
     const double codes = optimum_bytes(narrow_.graph, value);
     const double conversion = target_.time_us({.bytes = 3 * codes, .serial_cycles = target_.load_cycles});
     Border border;
     for (const NodeId user : graph_.users(value))
       if (items_.contains(user)) border.last_item = std::max(border.last_item, items_.at(user));
-    border.tolls[kWrittenNarrow | kReadWide] = target_.memory_us(codes);
+    border.tolls[kWrittenNarrow | kReadWide] = prices_stores ? target_.memory_us(codes) : 0;
     border.tolls[kReadNarrow | kReadWide] = conversion;
     border.tolls[kWrittenNarrow | kReadNarrow | kReadWide] = conversion + target_.memory_us(codes);
     border_of_[value] = static_cast<int>(borders_.size());
@@ -217,14 +217,23 @@ std::vector<TypedPlan> typed_plans(Graph graph, const Target& target, const Buil
     if (is_int8_product(narrow.draft->graph, id) && !is_int8_product(wide.draft->graph, id))
       narrow.choices[id] = {int8_shares.at(id), fp16_us};
   const auto choices = wide.choices = narrow.choices;
-  const std::set<NodeId> in_floats = Mixer(graph, *narrow.draft, *wide.draft, target).nodes_in_floats();
-  const auto kept =
-      std::ranges::count_if(choices, [&](const auto& choice) { return in_floats.contains(choice.first); });
+
+  // A kernel that is not bound by memory stores the wider type for nothing, so both prices are tried.
+  std::optional<TypedPlan> mixed;
+  std::set<std::set<NodeId>> tried;
+  for (const bool prices_stores : {true, false}) {
+    const std::set<NodeId> in_floats =
+        Mixer(graph, *narrow.draft, *wide.draft, target, prices_stores).nodes_in_floats();
+    const auto kept =
+        std::ranges::count_if(choices, [&](const auto& choice) { return in_floats.contains(choice.first); });
+    if (kept == 0 || kept == std::ssize(choices) || !tried.insert(in_floats).second) continue;
+    TypedPlan plan = typed_plan(graph, target, options, in_floats);
+    if (!mixed || plan.estimated_us < mixed->estimated_us) mixed = std::move(plan);
+  }
 
   // With nothing to choose, only the INT8 plan says why its layers have no scales.
   if (!choices.empty()) plans.push_back(std::move(wide));
-  if (kept > 0 && kept < std::ssize(choices))
-    plans.emplace_back(typed_plan(std::move(graph), target, options, in_floats)).choices = choices;
+  if (mixed) plans.emplace_back(std::move(*mixed)).choices = choices;
   plans.push_back(std::move(narrow));
   std::ranges::stable_sort(plans, {}, &TypedPlan::estimated_us);
   return plans;
