@@ -88,17 +88,16 @@ struct GroupStatistics {
   DEVICE static int own_channel(int i) { return minimum<int>(threadIdx.x + i * P::kThreads, kChannels - 1); }
 
   DEVICE void run() const {
+    wait_for_previous_kernel();
+    sum_channels();
     // What the last step needs is fetched early, so that no block waits for it.
     float scales[kOwnChannels], biases[kOwnChannels], origins[kOwnChannels];
 #pragma unroll
     for (int i = 0; i < kOwnChannels; ++i) {
       scales[i] = p.scales[own_channel(i)];
       biases[i] = p.biases[own_channel(i)];
+      origins[i] = origin_of(own_channel(i) / P::kGroupChannels);
     }
-    wait_for_previous_kernel();
-    sum_channels();
-#pragma unroll
-    for (int i = 0; i < kOwnChannels; ++i) origins[i] = origin_of(own_channel(i) / P::kGroupChannels);
     __syncthreads();
 
     Moments* const of_groups = of_threads + P::kThreads * P::kLanes;

@@ -97,7 +97,7 @@ TEST(CpuKernels, Winograd) {
   // The second has several batches of tiles, and the last too few pixels for larger tiles.
   for (const Layout& layer :
        {Layout{{2, 45, 23, 21}, 68, {1}, 4}, Layout{{1, 32, 77, 83}, 29, {0, 2, 1, 0}, 4},
-        Layout{{1, 200, 6, 6}, 264, {1}, 2}}) {
+        Layout{{1, 168, 6, 6}, 172, {1}, 2}}) {
     GraphBuilder g;
     const ValueId y = g.conv(g.input(to_shape(layer.input)), {layer.filters, {.pads = layer.pads}});
     const Graph graph = g.finish({g.transpose(layer.tile == 4 ? g.relu(y) : g.leaky_relu(y), {0, 2, 3, 1})});

@@ -182,8 +182,8 @@ double winograd_cycles(const FilterProduct& product, int tile) {
   const auto tiles = static_cast<double>(tile_count(product.geometry.result, tile));
   // The transformed weights take up to four times the memory, which is not worth it for a few tiles.
   constexpr double kFewestTiles = 32, kFewWeights = 1 << 18;
-  if (tiles<kFewestTiles&& static_cast<double>(9 * product.group_channels() * product.filters())> kFewWeights)
-    return std::numeric_limits<double>::infinity();
+  const auto weights = static_cast<double>(9 * product.group_channels() * product.filters());
+  if (weights > kFewWeights && tiles < kFewestTiles) return std::numeric_limits<double>::infinity();
   const auto channels = static_cast<double>(round_up(product.group_channels(), kWinogradLanes));
   const auto filters = static_cast<double>(round_up(product.filters(), kWinogradLanes));
   const double for_each_weight = tiles / kMultiplyAddsPerCycle + 1 / kWeightsReadPerCycle;

@@ -1,5 +1,7 @@
 #include "targets/cuda/families/product/volume_input.h"
 
+#include <algorithm>
+
 #include "base/errors.h"
 #include "ir/expr_builder.h"
 #include "ir/storage.h"

@@ -1,4 +1,5 @@
 // The modelled time of a configuration of kernels/sm90/conv.cuh.
+#include <algorithm>
 #include <cmath>
 
 #include "targets/cuda/families/wgmma/wgmma_tiling.h"
