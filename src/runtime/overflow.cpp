@@ -67,7 +67,7 @@ std::optional<Overflow> OverflowTracer::trace_enqueued(const Overflow& noticed,
   if (noticed.is_certain) return noticed;
   const std::optional<Overflow> again = inputs ? replay(*inputs) : std::nullopt;
   if (!inputs || !again) return noticed;
-  const std::optional<Overflow> found = trace(*again, *inputs);
+  std::optional<Overflow> found = trace(*again, *inputs);
   if (found || !makes_nans_of_infinities()) return found;
   const std::optional<std::vector<Activation>> activations = activations_on(*inputs);
   return activations ? first_infinity_made_nan(engine_.layers, *activations) : std::nullopt;

@@ -134,7 +134,7 @@ TEST_P(Overflows, AreNoticedWhereOnlyNegativeWeightsAndAReluFollow) {
 
 TEST_P(Overflows, AreNoticedWhereAConvolutionsActivationWouldHideThem) {
   const auto filled = [](const Ints& shape, float value) {
-    const Tensor tensor(DataType::Float32, shape);
+    Tensor tensor(DataType::Float32, shape);
     std::ranges::fill(tensor.elements<float>(), value);
     return tensor;
   };

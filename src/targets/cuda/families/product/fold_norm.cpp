@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ir/storage.h"
 #include "targets/cuda/families/product/product_input.h"
 
 namespace pumice::cuda {
