@@ -1,6 +1,8 @@
 // norm(x) * W = x * W' / deviation(x) + bias * W, where each filter of W' is scale * W less its own mean.
 #include "targets/cuda/families/product/fold_norm.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
